@@ -1,0 +1,1 @@
+"""A profile: its data, how batches merge into it, and what can be made of it. Nothing here knows Ray."""

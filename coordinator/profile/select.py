@@ -1,0 +1,85 @@
+"""Picks the samples that a vertex, subtask, attempt and view stand for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from coordinator.errors import TargetNotFound
+from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex
+from coordinator.suggestions import match_name, nearest_names
+from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU
+
+# A row is in a view when `state & mask == wanted`.
+VIEWS = {
+    "full": (AWAITING, 0),
+    "on_cpu": (AWAITING | ON_CPU, ON_CPU),
+    "off_cpu": (AWAITING | ON_CPU, 0),
+    "gil": (AWAITING | HOLDS_GIL, HOLDS_GIL),
+    "awaiting": (AWAITING, AWAITING),
+}
+
+
+def parse_view(view: object) -> str:
+    name = str(view).strip().lower().replace("-", "_").replace(" ", "_")
+    if name not in VIEWS:
+        raise ValueError(f"view must be one of {', '.join(VIEWS)}, not {view!r}.")
+    return name
+
+
+def find_vertex(profile: ProfileData, name: str) -> Vertex:
+    if not isinstance(name, str):
+        raise ValueError(f"vertex must be a name, not {name!r}.")
+    keys = {f"{vertex.name}@{vertex.job_id}": vertex for vertex in profile.vertices.values()}
+    keys.update(profile.vertices)
+    found = match_name(name, keys)
+    if found is None:
+        raise TargetNotFound(f"This profile has no vertex {name!r}. {nearest_names(name, profile.vertices)}")
+    return keys[found]
+
+
+def find_subtask(vertex: Vertex, index: int) -> Subtask:
+    if isinstance(index, bool) or not isinstance(index, int):
+        raise ValueError(f"subtask must be an index, not {index!r}.")
+    for subtask in vertex.subtasks:
+        if subtask.index == index:
+            return subtask
+    indexes = ", ".join(str(subtask.index) for subtask in vertex.subtasks[:10])
+    more = " and more" if len(vertex.subtasks) > 10 else ""
+    raise TargetNotFound(f"Vertex {vertex.name!r} has no subtask {index}. It has {indexes}{more}.")
+
+
+def select_tracks(
+    profile: ProfileData,
+    vertex: str | None = None,
+    subtask: int | None = None,
+    attempt: Attempt | None = None,
+) -> list[Track]:
+    if attempt is not None and subtask is None:
+        raise ValueError("attempt needs a vertex and a subtask.")
+    if vertex is None:
+        if subtask is not None:
+            raise ValueError("subtask needs a vertex.")
+        return [track for each in profile.vertices.values() for track in each.tracks]
+    found = find_vertex(profile, vertex)
+    if subtask is None:
+        return found.tracks
+    owner = find_subtask(found, subtask)
+    if attempt is None:
+        return owner.tracks
+    if attempt not in owner.attempts:
+        raise ValueError(f"attempt must be one of the `attempts` of subtask {subtask}, not {attempt!r}.")
+    return attempt.tracks
+
+
+def weigh_stacks(tracks: Iterable[Track], view: str = "full") -> dict[int, list[int]]:
+    """Stack index -> [samples, microseconds]."""
+    mask, wanted = VIEWS[parse_view(view)]
+    weights: dict[int, list[int]] = defaultdict(lambda: [0, 0])
+    for track in tracks:
+        for stack, state, _, count, micros in track:
+            if state & mask == wanted:
+                weight = weights[stack]
+                weight[0] += count
+                weight[1] += micros
+    return dict(weights)

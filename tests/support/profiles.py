@@ -1,0 +1,83 @@
+"""Builds profiles without Ray, through the real batches and the real merger."""
+
+from coordinator.profile.merge import Merger
+from coordinator.profile.model import ProfileData
+from coordinator.profile.profile import Profile
+from rayflame_workers import protocol
+from rayflame_workers.protocol import ON_CPU, Effort, Frame, NodeUsage, SampleBatch, TrackPart, Work
+
+JOB = "01000000"
+NODE = "a1" * 28
+INTERVAL = 0.05
+
+
+def frame(function, file="job.py", line=1, kind="user"):
+    return Frame(function, file, line, kind)
+
+
+def trace(*entries):
+    """Each entry is a function name, a `Frame`, or a pair of a `Frame` and its current line."""
+    frames = [frame(entry) if isinstance(entry, str) else entry for entry in entries]
+    return tuple((entry, entry.line + 1) if isinstance(entry, Frame) else entry for entry in frames)
+
+
+def task(number, vertex="shard", job=JOB, attempt=0, label=None):
+    task_id = f"{number:016x}" + "f" * 24 + job
+    worker_id = f"{number:056x}"
+    return Work(
+        job, vertex, "task", "", label or vertex, None, worker_id, 100 + number, task_id, attempt, vertex
+    )
+
+
+def call(actor, number=0, vertex="Trainer.step", job=JOB, label=None, kind="actor"):
+    """Call `number` to an actor, or with None, the actor's work outside any call."""
+    actor_id = f"{actor + 1:024x}" + job
+    task_id = None if number is None else f"{number:016x}" + actor_id
+    label = label or f"Trainer(rank={actor})"
+    return Work(job, vertex, kind, "", label, actor_id, f"{actor:056x}", 100 + actor, task_id, 0, vertex)
+
+
+def row(stack, count=1, state=ON_CPU, slot=0):
+    return stack, state, slot, count, round(count * INTERVAL * 1e6)
+
+
+def track(work, *rows, thread="MainThread", tid=None, role="task", pid=None, **usage):
+    return TrackPart(
+        work, pid or work.pid, work.pid if tid is None else tid, thread, role, len(rows), **usage
+    ), rows
+
+
+def node_usage(end=5.0, seconds=5.0, cores=4, **figures):
+    blank = NodeUsage(end, seconds, cores, 0, 0, 0, 0, 0, cores * seconds, 2**30, 2**33, 0, 0)
+    return blank._replace(**figures)
+
+
+def batch(*tracks, node=NODE, round_id="0" * 16, stream="s", sequence=0, final=True, **fields):
+    traces = {}
+    rows = protocol.new_rows()
+    for _, track_rows in tracks:
+        for stack, *numbers in track_rows:
+            rows.extend([traces.setdefault(stack, len(traces)), *numbers])
+    fields = {"usage": node_usage(), "effort": Effort(5.0, 100, 100), "samplers": ["outside"], **fields}
+    keys = b"".join(map(protocol.trace_key, traces))
+    parts = [part for part, _ in tracks]
+    stacks = protocol.pack_traces(list(traces))
+    made = SampleBatch(round_id, node, stream, sequence, final, keys, stacks, rows.tobytes(), parts, **fields)
+    return protocol.unpack_batch(protocol.pack(made))
+
+
+def number_in_order(vertex):
+    for index, subtask in enumerate(vertex.subtasks):
+        subtask.index = index
+
+
+def merger(bounds=None, seconds=5.0, profile_id="0" * 16):
+    return Merger(ProfileData(profile_id, "test", 1_700_000_000.0, seconds, INTERVAL), bounds)
+
+
+def profile(*batches, **options):
+    """`profile(batch(track(task(0), row(trace("shard", "parse"), 100))))`"""
+    merged = merger(**options)
+    for each in batches:
+        merged.add(each)
+    return Profile._of(merged.result(number_in_order))

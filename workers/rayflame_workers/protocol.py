@@ -1,0 +1,225 @@
+"""What the coordinator and its agents say to each other, as msgpack.
+
+A batch stands alone, so losing one costs only its own samples. Its rows are one packed array and its
+stacks have content keys, so that merging needs no Python step per row and none per known stack.
+"""
+
+from __future__ import annotations
+
+import zlib
+from array import array
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import msgpack
+
+NAMESPACE = "rayflame"  # of the profiler's own actors
+BATCH_SECONDS = 2.0
+SLOT_SECONDS = 0.5  # the finest time bucket
+
+# A row is five unsigned 32-bit numbers: stack, state, slot, count, microseconds.
+ROW_WIDTH = 5
+ROW_TYPE = "I"
+
+# The bits of a row's state.
+ON_CPU = 1
+HOLDS_GIL = 2
+WANTS_GIL = 4
+AWAITING = 8
+DISK_WAIT = 16
+STOPPED = 32
+
+
+class Frame(NamedTuple):
+    function: str
+    file: str  # import-relative
+    line: int  # of the `def`; 0 for native frames and marks
+    kind: str  # user, library, python (the standard library), ray, native or mark
+
+    @property
+    def name(self) -> str:
+        return f"{self.function} ({self.file}:{self.line})" if self.file else self.function
+
+
+Trace = tuple[tuple[Frame, int], ...]  # (frame, current line), root first
+
+
+def mark(text: str) -> Frame:
+    """A frame that stands for something that is not code."""
+    return Frame(f"[{text}]", "", 0, "mark")
+
+
+class Selection(NamedTuple):
+    """The work that a round samples. Every field that is set must match."""
+
+    job_id: str | None = None
+    task_ids: tuple[str, ...] = ()
+    vertex: str | None = None
+    actor_id: str | None = None
+    worker_id: str | None = None
+
+
+class SampleRequest(NamedTuple):
+    round_id: str
+    selection: Selection
+    interval: float
+    max: int | None  # None: until told to stop
+    elapsed: float = 0.0  # how long the window has been open; the nodes' clocks need not agree
+    native: bool = False
+    dump: bool = False  # keep idle threads too
+    cpu_budget: float = 0.5  # cores
+
+
+class Work(NamedTuple):
+    """Where samples belong."""
+
+    job_id: str
+    vertex: str
+    kind: str  # task, actor, data, serve, train, tune, driver, background or ray
+    origin: str  # the function's full name, which tells equal vertex names apart
+    label: str
+    actor_id: str | None
+    worker_id: str
+    pid: int
+    task_id: str | None = None  # None: outside any attempt, or not known
+    attempt: int | None = None
+    task_name: str = ""
+
+    @property
+    def subtask_key(self) -> str:
+        return self.actor_id or self.task_id or self.worker_id
+
+    @property
+    def lease_key(self) -> str:
+        return attempt_key(self.task_id, self.attempt) if self.task_id else self.worker_id
+
+
+def attempt_key(task_id: str, number: int | None) -> str:
+    return f"{task_id}:{number}"
+
+
+class TrackPart(NamedTuple):
+    """One thread's share of a batch, for one piece of work. Times are seconds."""
+
+    work: Work
+    pid: int
+    tid: int
+    thread: str
+    role: str  # see `Track.role`
+    row_count: int
+    user: float = 0.0
+    system: float = 0.0
+    queued: float = 0.0
+    waiting: float = 0.0
+    native: float = 0.0
+
+
+class Problem(NamedTuple):
+    """Something that a profile lacks, with its cause and remedy."""
+
+    cause: str
+    message: str
+    node_id: str | None = None
+    task_id: str | None = None
+
+
+class NodeUsage(NamedTuple):
+    """A machine's figures over one stretch of the window. CPU is in seconds, summed over the cores."""
+
+    end: float  # seconds into the window
+    seconds: float
+    cores: float
+    user: float
+    system: float
+    iowait: float
+    interrupts: float
+    steal: float
+    idle: float
+    memory_used: int
+    memory_total: int
+    bytes_received: int
+    bytes_sent: int
+
+
+class Effort(NamedTuple):
+    """The sampler's account of itself, over one batch or summed over many."""
+
+    seconds: float = 0.0
+    ticks: int = 0
+    reads: int = 0  # one per process and tick
+    failed_reads: int = 0
+    repaired_reads: int = 0
+    cpu_seconds: float = 0.0
+
+    def plus(self, other: Effort) -> Effort:
+        return Effort._make(mine + theirs for mine, theirs in zip(self, other, strict=True))
+
+
+class SampleBatch(NamedTuple):
+    round_id: str
+    node_id: str
+    stream: str  # one agent's run of batches; a node has several if its agent is replaced
+    sequence: int
+    final: bool
+    stack_keys: bytes = b""
+    stacks: bytes = b""
+    rows: bytes = b""  # of all tracks, in their order
+    tracks: Sequence[TrackPart] = ()
+    running: Sequence[str] = ()  # the lease keys of work that has not ended
+    problems: Sequence[Problem] = ()
+    samplers: Sequence[str] = ()  # outside, inside, native
+    effort: Effort = Effort()
+    usage: NodeUsage | None = None
+
+
+def pack(message: SampleRequest | SampleBatch) -> bytes:
+    return pack_value(message)
+
+
+def pack_value(value: object) -> bytes:
+    # File names may hold lone surrogates, which must not cost a batch.
+    packed: bytes = msgpack.packb(value, unicode_errors="backslashreplace")
+    return packed
+
+
+def unpack_value(data: bytes) -> Any:
+    return msgpack.unpackb(data, use_list=False)
+
+
+def unpack_request(data: bytes) -> SampleRequest:
+    request = SampleRequest(*unpack_value(data))
+    return request._replace(selection=Selection(*request.selection))
+
+
+def unpack_batch(data: bytes) -> SampleBatch:
+    raw = unpack_value(data)
+    batch = SampleBatch(*raw)
+    tracks: Any = batch.tracks
+    return batch._replace(
+        tracks=[TrackPart(Work(*track[0]), *track[1:]) for track in tracks],
+        problems=[Problem(*problem) for problem in batch.problems],
+        effort=Effort(*batch.effort),
+        usage=batch.usage and NodeUsage(*batch.usage),
+    )
+
+
+def trace_key(trace: Trace) -> bytes:
+    """Eight bytes that are equal for equal traces, on any node."""
+    return blake2b(pack_value(trace), digest_size=8).digest()
+
+
+def pack_traces(traces: Sequence[Trace]) -> bytes:
+    locations: dict[tuple[Frame, int], int] = {}
+    stacks = [[locations.setdefault(entry, len(locations)) for entry in trace] for trace in traces]
+    return zlib.compress(pack_value([list(locations), stacks]), 1)
+
+
+def unpack_traces(data: bytes) -> tuple[list[tuple[Frame, int]], Sequence[Sequence[int]]]:
+    """The distinct (frame, line) pairs, and each stack as indexes into them."""
+    locations, stacks = unpack_value(zlib.decompress(data))
+    return [(Frame(*frame), line) for frame, line in locations], stacks
+
+
+def new_rows(data: bytes = b"") -> array[int]:
+    return array(ROW_TYPE, data)
