@@ -142,7 +142,7 @@ def _profile(summary: dict[str, Any], body: dict[str, Any]) -> ProfileData:
     _check_indexes([max(stack) for stack in table.stacks], len(table.locations))
     known = len(table.stacks)
     return ProfileData(
-        *(summary[key] for key in ("id", "title", "started", "seconds", "interval")),
+        **{key: value for key, value in summary.items() if key != "samples"},
         bucket_seconds=body["bucket_seconds"],
         stacks=table,
         vertices={
@@ -159,10 +159,11 @@ def _profile(summary: dict[str, Any], body: dict[str, Any]) -> ProfileData:
 
 def _subtask(fields: Any, known_stacks: int) -> Subtask:
     index, label, task_id, actor_id, worker_id, folded, attempts, tracks = fields
-    attempts = [Attempt(*(*each[:-1], _tracks(each[-1], known_stacks))) for each in attempts]
-    return Subtask(
-        index, label, task_id, actor_id, attempts, _tracks(tracks, known_stacks), folded, worker_id
-    )
+    subtask = Subtask(index, label, task_id, actor_id, [], _tracks(tracks, known_stacks), folded, worker_id)
+    for *plain, attempt_tracks in attempts:
+        subtask.attempts.append(Attempt(*plain))
+        subtask.attempts[-1].tracks = _tracks(attempt_tracks, known_stacks)
+    return subtask
 
 
 def _tracks(fields: Any, known_stacks: int) -> list[Track]:
