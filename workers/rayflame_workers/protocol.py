@@ -29,6 +29,7 @@ WANTS_GIL = 4
 AWAITING = 8
 DISK_WAIT = 16
 STOPPED = 32
+IN_LOOP = 64  # a coroutine that is running, and so holds its event loop
 
 
 class Frame(NamedTuple):
