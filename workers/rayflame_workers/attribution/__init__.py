@@ -1,0 +1,1 @@
+"""Ties threads and coroutines to Ray's attempts, and names the work."""
