@@ -1,0 +1,93 @@
+"""The tree of calls seen in a process. It turns a known chain of frames into its `Stack` in a few look-ups."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from .codes import Codes, RemoteCode
+from .memory import Witness
+from .objects import Objects
+from .samples import Code, Stack
+
+MAX_DEPTH = 2048
+
+# The cache is weighed in frames of finished stacks, which take some 30 bytes each.
+_MAX_WEIGHT = 50_000
+_CALL_WEIGHT = 15
+_WITNESS_WEIGHT = 3
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    caller: Call | None = None
+    code: RemoteCode | None = None
+    frame: tuple[Code, int] | None = None
+    site: tuple[int, int] = (0, 0)  # the frame's code and instruction fields
+    depth: int = 0
+    in_generator: bool = False
+    callees: dict[tuple[int, int], Call] = field(default_factory=dict)
+    stack: Stack | None = None
+    witness: Witness | None = None
+
+    def upwards(self) -> Iterator[Call]:
+        call: Call | None = self
+        while call:
+            yield call
+            call = call.caller
+
+
+class CallTree:
+    def __init__(self, objects: Objects) -> None:
+        self._memory = objects.memory
+        self._codes = Codes(objects)
+        self._clear()
+
+    def _clear(self) -> None:
+        self.root = Call()
+        self.edges: set[tuple[tuple[int, int], int]] = set()  # (call site, code called from there)
+        self._stacks: dict[tuple[tuple[tuple[Code, int], ...], bool, bool], Stack] = {}
+        self._witnesses: dict[tuple[RemoteCode, ...], Witness] = {}
+        self._weight = 0
+
+    def trim(self) -> None:
+        """Starts again, with a new `root`, if the tree has grown too large."""
+        if self._weight > _MAX_WEIGHT:
+            self._clear()
+
+    def add(self, caller: Call, site: tuple[int, int], module_globals: int) -> Call:
+        code = self._codes.at(site[0], module_globals)
+        frame = self._codes.frame(code, site[1])
+        depth, in_generator = caller.depth + (frame is not None), caller.in_generator or code.resumable
+        call = caller.callees[site] = Call(caller, code, frame, site, depth, in_generator)
+        self.edges.add((caller.site, site[0]))
+        self._weight += _CALL_WEIGHT
+        return call
+
+    def is_current(self, leaf: Call) -> bool:
+        """Whether every code object up to the root is still the one we know. Marks those that are not."""
+        if leaf.witness is None:
+            codes = tuple({call.code: None for call in leaf.upwards() if call.code})
+            if codes not in self._witnesses:
+                self._witnesses[codes] = Witness.join([code.witness for code in codes])
+                self._weight += _WITNESS_WEIGHT * len(codes)
+            leaf.witness = self._witnesses[codes]
+        if leaf.witness.holds(self._memory):
+            return True
+        for call in leaf.upwards():
+            if call.code and call.caller and not self._codes.is_current(call.code):
+                call.caller.callees.pop(call.site, None)
+        return False
+
+    def stack(self, leaf: Call) -> Stack:
+        if leaf.stack is None:
+            frames = [call.frame for call in leaf.upwards() if call.frame][::-1]
+            leaf.stack = self.intern(tuple(frames[:MAX_DEPTH]), cut=len(frames) > MAX_DEPTH)
+        return leaf.stack
+
+    def intern(self, frames: tuple[tuple[Code, int], ...], cut: bool, repaired: bool = False) -> Stack:
+        new = Stack(frames, cut, repaired)
+        stack = self._stacks.setdefault((frames, cut, repaired), new)
+        if stack is new:
+            self._weight += len(frames)
+        return stack

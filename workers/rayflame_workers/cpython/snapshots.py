@@ -1,0 +1,195 @@
+"""Copies a thread's state and most of its frames in one system call, which is as near to an instant as it gets.
+
+A snapshot gives each frame it holds a *place*, a positive number that grows from the root to the leaf.
+Callers do not change while their callee runs, so two snapshots mostly agree up to some place.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import NamedTuple, Protocol
+
+from .errors import ReadError
+from .layout import Layout, record
+from .memory import Memory, span
+
+_C_STACK_REACH = 1024
+_GROWTH_ROOM = 1024
+_MAX_CHUNK_BYTES = 1 << 14
+_SPARE_FRAMES = 16
+_MAX_HEAP_FRAMES = 512
+
+
+class ThreadState(NamedTuple):
+    id: int  # unique, unlike the address
+    ident: int
+    frame: int
+    context: int
+    context_version: int
+    chunk: int = 0
+    top: int = 0
+    limit: int = 0
+
+
+class Shapes:
+    """Unpackers for thread states and frames."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        context, chunk = layout.thread_context, layout.thread_chunk
+        offsets = [context + 16, layout.thread_ident, layout.thread_frame, context, context + 8]
+        offsets += [] if chunk is None else [chunk, chunk + 8, chunk + 16]
+        self._state, self.state_size = record(*[(offset, "Q") for offset in offsets])
+        self.frame, self.frame_size = record(
+            (layout.frame_previous, "Q"),
+            (layout.frame_code, "Q"),
+            (layout.frame_instruction, "i" if layout.minor == 10 else "Q"),
+            (layout.frame_globals, "Q"),
+            (layout.frame_owner, "Q" if layout.minor == 10 else "B"),
+        )
+
+    def state(self, data: bytes, at: int = 0) -> ThreadState:
+        return ThreadState(*self._state(data, at))
+
+
+shapes_of = cache(Shapes)
+
+
+class Snapshot(Protocol):
+    state: ThreadState
+    leaf: int
+
+    def take(self, expected: ThreadState) -> bool:
+        """Copies what `expected` points to. False if the thread has moved out of reach since."""
+
+    def place(self, address: int) -> int:
+        """The place of a frame, or 0 if it was not copied."""
+
+    def frame(self, place: int) -> tuple[int, ...]: ...
+
+    def is_unchanged_to(self, place: int) -> bool:
+        """Whether all up to this frame is as in the snapshot that was last kept."""
+
+    def confirms(self, caller: int, callee: int) -> bool:
+        """Whether the frames in these places were there at the same time."""
+
+    def keep(self, missed: list[int], depth: int) -> bool:
+        """Makes this the snapshot to compare with. False if places change their meaning."""
+
+
+class ChunkSnapshot:
+    """From 3.11, frames other than generators' lie in a row in a chunk of the thread's data stack.
+
+    A frame that returns is left in place, so a copy can mix a new caller with an old callee.
+    Everything is copied twice to tell.
+    """
+
+    state: ThreadState
+
+    def __init__(self, memory: Memory, shapes: Shapes, address: int) -> None:
+        self._memory, self._shapes = memory, shapes
+        self._state_span = span(address, shapes.state_size)
+        self._cframe_frame = shapes.layout.cframe_frame
+        self._data = self._kept = b""
+        self._chunk = self._kept_chunk = self._start = self._last_place = self.leaf = 0
+
+    def take(self, expected: ThreadState) -> bool:
+        shapes = self._shapes
+        spans, start = self._state_span, shapes.state_size
+        c_stack = expected.frame - _C_STACK_REACH
+        if self._cframe_frame is not None:
+            spans += span(c_stack, 2 * _C_STACK_REACH)
+            start += 2 * _C_STACK_REACH
+        chunk = self._chunk = expected.chunk
+        size = min(min(expected.top + _GROWTH_ROOM, expected.limit) - chunk, _MAX_CHUNK_BYTES)
+        chunk_span = span(chunk, size)
+        self._data = data = self._memory.gather(
+            spans + chunk_span + self._state_span + chunk_span, start + shapes.state_size + 2 * size
+        )
+        self._start, self._second_state = start, start + size
+        self._last_place = size - shapes.frame_size
+        self.state = state = shapes.state(data)
+        self.leaf = state.frame
+        if self._cframe_frame is not None:
+            at = state.frame + self._cframe_frame - c_stack
+            if not 0 <= at <= 2 * _C_STACK_REACH - 8:
+                return False
+            at += shapes.state_size
+            self.leaf = int.from_bytes(data[at : at + 8], "little")
+        return state.chunk == chunk
+
+    def place(self, address: int) -> int:
+        place = address - self._chunk
+        return place if 0 < place <= self._last_place else 0
+
+    def frame(self, place: int) -> tuple[int, ...]:
+        return self._shapes.frame(self._data, self._start + place)
+
+    def is_unchanged_to(self, place: int) -> bool:
+        kept = self._kept[self._start : self._start + place + self._shapes.frame_size]
+        return self._chunk == self._kept_chunk and self._data.startswith(kept, self._start)
+
+    def confirms(self, caller: int, callee: int) -> bool:
+        shapes, data = self._shapes, self._data
+        second = self._second_state + shapes.state_size
+        return (
+            self._chunk + callee < min(self.state.top, shapes.state(data, self._second_state).top)
+            and self.frame(callee)[:2] == shapes.frame(data, second + callee)[:2]
+            and (not caller or self.frame(caller) == shapes.frame(data, second + caller))
+        )
+
+    def keep(self, missed: list[int], depth: int) -> bool:
+        self._kept, self._kept_chunk = self._data[: self._second_state], self._chunk
+        return True
+
+
+class HeapSnapshot:
+    """On 3.10 every frame is an object of its own, so this copies the ones seen lately, the leaf first.
+
+    A function gets the same frame object for call after call, so old frames still form a true chain.
+    """
+
+    state: ThreadState
+
+    def __init__(self, memory: Memory, shapes: Shapes, address: int) -> None:
+        self._memory, self._shapes = memory, shapes
+        self._state_span = span(address, shapes.state_size)
+        self._places: dict[int, int] = {}
+        self._spans = self._data = self._kept = b""
+        self.leaf = 0
+
+    def take(self, expected: ThreadState) -> bool:
+        size = self._shapes.state_size + len(self._places) * self._shapes.frame_size
+        try:
+            self._data = self._memory.gather(self._state_span + self._spans, size)
+        except ReadError:
+            self._forget()
+            raise
+        self.state = self._shapes.state(self._data)
+        self.leaf = self.state.frame
+        return True
+
+    def place(self, address: int) -> int:
+        return self._places.get(address, 0)
+
+    def frame(self, place: int) -> tuple[int, ...]:
+        return self._shapes.frame(self._data, len(self._data) - place)
+
+    def is_unchanged_to(self, place: int) -> bool:
+        return len(self._kept) >= place and self._data.endswith(self._kept[-place:])
+
+    def confirms(self, caller: int, callee: int) -> bool:
+        return True
+
+    def keep(self, missed: list[int], depth: int) -> bool:
+        self._kept, size = self._data, self._shapes.frame_size
+        if len(self._places) + len(missed) > min(depth + _SPARE_FRAMES, _MAX_HEAP_FRAMES):
+            self._forget()
+            return False
+        for address in reversed(missed):
+            self._places[address] = size * (len(self._places) + 1)
+            self._spans = span(address, size) + self._spans
+        return True
+
+    def _forget(self) -> None:
+        self._places, self._spans, self._kept = {}, b"", b""
