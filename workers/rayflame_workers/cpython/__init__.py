@@ -5,6 +5,7 @@ from .errors import Denied, Gone, NotPython, ReadError, Unsupported
 from .memory import Memory
 from .reader import ProcessReader
 from .samples import TAG_CHANGED, Code, RunState, Stack, Suspended, Thread
+from .selfcheck import self_check
 
 __all__ = [
     "TAG_CHANGED",
@@ -21,4 +22,5 @@ __all__ = [
     "Thread",
     "ThreadClock",
     "Unsupported",
+    "self_check",
 ]

@@ -1,4 +1,4 @@
-"""The tree of calls seen in a process. It turns a known chain of frames into its `Stack` in a few look-ups."""
+"""The tree of calls seen in a process. It turns known frames into their `Stack` in a few look-ups."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Call:
 class CallTree:
     def __init__(self, objects: Objects) -> None:
         self._memory = objects.memory
-        self._codes = Codes(objects)
+        self.codes = Codes(objects)
         self._clear()
 
     def _clear(self) -> None:
@@ -56,8 +56,8 @@ class CallTree:
             self._clear()
 
     def add(self, caller: Call, site: tuple[int, int], module_globals: int) -> Call:
-        code = self._codes.at(site[0], module_globals)
-        frame = self._codes.frame(code, site[1])
+        code = self.codes.at(site[0], module_globals)
+        frame = self.codes.frame(code, site[1])
         depth, in_generator = caller.depth + (frame is not None), caller.in_generator or code.resumable
         call = caller.callees[site] = Call(caller, code, frame, site, depth, in_generator)
         self.edges.add((caller.site, site[0]))
@@ -75,7 +75,7 @@ class CallTree:
         if leaf.witness.holds(self._memory):
             return True
         for call in leaf.upwards():
-            if call.code and call.caller and not self._codes.is_current(call.code):
+            if call.code and call.caller and not self.codes.is_current(call.code):
                 call.caller.callees.pop(call.site, None)
         return False
 

@@ -67,7 +67,7 @@ class ThreadClock:
         self._times = b""
 
     def update(self, thread: Thread) -> None:
-        """Fills in `state`, `cpu_ns` and `queued_ns`. Without /proc, or once the thread ends, the state is unknown."""
+        """Fills in `state`, `cpu_ns` and `queued_ns`. The state is unknown where /proc does not tell."""
         thread.state = RunState.UNKNOWN
         if sys.platform == "linux":
             with suppress(ReadError):
@@ -75,7 +75,7 @@ class ThreadClock:
                 thread.state = self.state()
 
     def update_times(self, thread: Thread) -> bool:
-        """False if the thread has not been given a core since. A running thread's times lag by a kernel tick."""
+        """False if the thread has not had a core since. A running thread's times lag by a kernel tick."""
         times = self._schedstat.read()
         if times == self._times:
             # A kernel without these statistics has no file, or one of zeros.
@@ -95,7 +95,7 @@ class ThreadClock:
         return _STATES.get(letter, RunState.UNKNOWN)
 
     def state_given(self, gil: range) -> RunState:
-        """Also tells a wait for the GIL, whose addresses are `gil`, from other sleep. Needs the right to trace."""
+        """Also tells a wait for the GIL, which lies at `gil`, from sleep. Needs the right to trace."""
         call = self._syscall.read()
         if call == b"running\n":
             return RunState.RUNNING

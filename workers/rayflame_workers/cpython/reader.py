@@ -15,6 +15,7 @@ import time
 from collections import deque
 from collections.abc import Collection
 
+from .awaits import Awaits
 from .calls import CallTree
 from .contexts import Contexts
 from .errors import Gone, ReadError
@@ -23,8 +24,9 @@ from .memory import Memory
 from .objects import Objects
 from .roster import Roster
 from .runtime import find_runtime
-from .samples import RunState, Thread
+from .samples import RunState, Suspended, Thread
 from .snapshots import shapes_of
+from .tasks import Tasks
 from .tracker import UNREADABLE, Replaced, Tagger, Tracker
 from .walker import Walker
 
@@ -56,6 +58,7 @@ class ProcessReader:
             raise
         self.version = runtime.version
         self._contexts = Contexts(self._objects)
+        self._tasks = Tasks(self._objects, Awaits(self._objects, self._tree), self._roster.addresses)
         self._cpu_clock = ~pid << 3 | 2  # as `clock_getcpuclockid` makes it
         self._gil = range(0)
         self._holder = self._owner = self._reads = self._unexplained_ns = 0
@@ -90,6 +93,11 @@ class ProcessReader:
 
     def text(self, address: int) -> str:
         return self._objects.text(address)
+
+    def suspended(self, limit: int) -> tuple[list[Suspended], int]:
+        """The await chains of at most `limit` random waiting asyncio tasks, and how many are waiting."""
+        self._tree.trim()
+        return self._tasks.suspended(limit)
 
     def close(self) -> None:
         for tracker in self._trackers.values():

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from contextlib import closing, suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,7 +46,10 @@ class Roster:
     def newcomers(self, known_ids: Container[int], known_tids: set[int]) -> list[Entry]:
         """Thread states that are not yet known and have a thread of their own, oldest first."""
         entries, waiting = [], []
-        recent = self._recent()
+        recent = [
+            *takewhile(lambda found: self._shapes.state(found[1]).id > self._settled_id, self._listed())
+        ]
+        recent.reverse()
         for address, data in recent:
             state = self._shapes.state(data)
             if state.id in known_ids:
@@ -61,6 +65,9 @@ class Roster:
         if recent:
             self._settled_id = min(waiting) - 1 if waiting else self._shapes.state(recent[-1][1]).id
         return entries
+
+    def addresses(self) -> list[int]:
+        return [address for address, _ in self._listed()]
 
     def reconsider(self, state_id: int) -> None:
         """Lets a thread state that was given up come back as a newcomer, if it is still listed."""
@@ -87,19 +94,18 @@ class Roster:
         interpreter = self._objects.interpreter()
         return interpreter and self._memory.pointer(interpreter + self._layout.interpreter_threads)
 
-    def _recent(self) -> list[tuple[int, bytes]]:
-        found: dict[int, bytes] = {}
+    def _listed(self) -> Iterator[tuple[int, bytes]]:
+        """The address and the bytes of each thread state, newest first."""
+        seen: set[int] = set()
         address, linked_from = self._newest(), 0
         while address:
             data = self._memory.read(address, self._shapes.state_size)
             before, after = memoryview(data)[:16].cast("Q")
-            if (linked_from and before != linked_from) or address in found or len(found) > _MAX_THREADS:
+            if (linked_from and before != linked_from) or address in seen or len(seen) > _MAX_THREADS:
                 raise ReadError("the list of threads changed during the read")
-            if self._shapes.state(data).id <= self._settled_id:
-                break
-            found[address] = data
+            seen.add(address)
+            yield address, data
             address, linked_from = after, address
-        return list(reversed(found.items()))
 
     def _tid(self, ident: int, state: bytes) -> int:
         at = self._layout.thread_tid

@@ -6,6 +6,7 @@ import mmap
 import os
 import re
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,9 +15,10 @@ from .errors import NotPython, ReadError, Unsupported
 from .layout import Layout, layout_of
 from .memory import Memory, proc_errors
 
-_NAMES = frozenset({"_PyRuntime", "Py_Version", "Py_GetVersion", "Py_NewRef", "_Py_ForgetReference"})
+_TRACING_BUILD, _ASYNCIO_SECTION = "PyModule_Create2TraceRefs", ".AsyncioDebug"
+_NAMES = {"_PyRuntime", "Py_Version", "Py_GetVersion", "Py_NewRef", _TRACING_BUILD, _ASYNCIO_SECTION}
 _FIRST_MAPPING = re.compile(r"^([0-9a-f]+)-\S+ \S+ 0+ \S+ \d+ +(/.*)$", re.MULTILINE)
-_VERSION_TEXT = re.compile(rb"\0([23])\.(\d{1,2})\.(\d{1,2})(?:(?:a|b|rc)\d)?\+?\0")
+_VERSION_TEXT = re.compile(rb"([23])\.(\d{1,2})\.(\d{1,2})(?:(?:a|b|rc)\d)?\+?\0")
 _MAX_BINARIES = 64
 
 
@@ -35,6 +37,27 @@ _binaries: dict[tuple[int, ...], _Binary] = {}
 
 
 def find_runtime(memory: Memory) -> Runtime:
+    for path, base, binary in _loaded_binaries(memory, ("libpython",)):
+        if "Py_GetVersion" in binary.names:
+            return _describe(memory, path, base, binary)
+    with proc_errors(memory.pid):
+        executable = os.readlink(f"/proc/{memory.pid}/exe")
+    if Path(executable).name.startswith("python"):
+        raise ReadError(f"process {memory.pid} runs {executable}, but has not loaded a Python runtime yet")
+    raise NotPython(f"process {memory.pid} runs {executable}, which has no CPython runtime")
+
+
+def find_asyncio_offsets(memory: Memory) -> tuple[int, int, int]:
+    """Where a task, the interpreter and a thread state keep their links to tasks, from 3.14."""
+    for _, base, binary in _loaded_binaries(memory, ("libpython", "_asyncio.")):
+        if _ASYNCIO_SECTION in binary.names:
+            words = memory.pointers(base + binary.names[_ASYNCIO_SECTION], 13)
+            return words[6], words[8], words[12]
+    raise Unsupported(f"the asyncio module of process {memory.pid} has no {_ASYNCIO_SECTION} section")
+
+
+def _loaded_binaries(memory: Memory, libraries: tuple[str, ...]) -> Iterator[tuple[str, int, _Binary]]:
+    """The executable and the libraries whose names start so, each with its path and address."""
     pid = memory.pid
     with proc_errors(pid):
         executable = os.readlink(f"/proc/{pid}/exe")
@@ -42,20 +65,14 @@ def find_runtime(memory: Memory) -> Runtime:
     bases = {path: int(start, 16) for start, path in reversed(_FIRST_MAPPING.findall(maps))}
     # The executable comes first: a static interpreter may have loaded a libpython that it does not use.
     files = {executable: f"/proc/{pid}/exe"} if executable in bases else {}
-    files |= {path: f"/proc/{pid}/root{path}" for path in bases if Path(path).name.startswith("libpython")}
+    files |= {path: f"/proc/{pid}/root{path}" for path in bases if Path(path).name.startswith(libraries)}
     for path, file in files.items():
         try:
-            binary = _inspect(file)
+            yield path, bases[path], _inspect(file)
         except (OSError, ValueError, IndexError, struct.error) as error:
             memory.read(bases[path], 1)  # an exit is the likelier cause
             if "python" in Path(path).name:
                 raise Unsupported(f"cannot look up the symbols of {path}: {error}") from error
-            continue
-        if "Py_GetVersion" in binary.names:
-            return _describe(memory, path, bases[path], binary)
-    if Path(executable).name.startswith("python"):
-        raise ReadError(f"process {pid} runs {executable}, but has not loaded a Python runtime yet")
-    raise NotPython(f"process {pid} runs {executable}, which has no CPython runtime")
 
 
 def _describe(memory: Memory, path: str, base: int, binary: _Binary) -> Runtime:
@@ -65,7 +82,7 @@ def _describe(memory: Memory, path: str, base: int, binary: _Binary) -> Runtime:
         version = (major, minor, micro)
     if version is None or "_PyRuntime" not in names:
         raise Unsupported(f"{path} is Python {version or 'of an unknown version'} and has no known runtime")
-    if "_Py_ForgetReference" in names:
+    if _TRACING_BUILD in names:
         raise Unsupported(f"{path} was built to trace references, which changes every object's layout")
     address = base + names["_PyRuntime"]
     return Runtime(address, version, layout_of(version, memory, address))

@@ -1,4 +1,4 @@
-"""Copies a thread's state and most of its frames in one system call, which is as near to an instant as it gets.
+"""Copies a thread's state and most of its frames in one system call, so nearly at one instant.
 
 A snapshot gives each frame it holds a *place*, a positive number that grows from the root to the leaf.
 Callers do not change while their callee runs, so two snapshots mostly agree up to some place.

@@ -54,7 +54,7 @@ class Walker:
         self._follow()
 
     def kept_its_context(self) -> bool:
-        """Whether the captured frames belong to the snapshot's context. Generators' are read a little later."""
+        """Whether the frames belong to the snapshot's context. Generators' are read a little later."""
         if not self._generator:
             return True
         switches = self.read_state().context_version - self.snapshot.state.context_version

@@ -1,0 +1,129 @@
+"""Finds the asyncio tasks of a process, whichever event loop runs them."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable
+from contextlib import suppress
+
+from .awaits import Awaits
+from .errors import Gone, ReadError, Unsupported
+from .layout import TYPE_BASE, TYPE_BASIC_SIZE
+from .objects import Objects
+from .runtime import find_asyncio_offsets
+from .samples import Suspended
+
+_SET_USED = 24  # followed by the mask and the table
+_REFERENT = 16
+_COROUTINE_BEFORE_CONTEXT = 16
+_MAX_TASK_WORDS = 64
+_MAX_LISTED = 1 << 18
+_MAX_TYPES = 64
+# Of more tasks than this, a random part is surveyed and the count is an estimate.
+_SURVEY_SIZE = 256
+
+
+class Tasks:
+    def __init__(self, objects: Objects, awaits: Awaits, thread_states: Callable[[], list[int]]) -> None:
+        self._objects, self._memory = objects, objects.memory
+        self._awaits, self._thread_states = awaits, thread_states
+        self._registry = 0
+        self._list_offsets: tuple[int, int, int] | None = None
+        self._context_fields: dict[int, int] = {}
+
+    def suspended(self, limit: int) -> tuple[list[Suspended], int]:
+        if not self._find_registry():
+            return [], 0
+        references, linked = self._weak_references(), self._linked_tasks()
+        total = len(references) + len(linked)
+        surveyed = random.sample(range(total), min(total, max(limit, _SURVEY_SIZE)))
+        found: list[Suspended] = []
+        count = 0
+        for index in surveyed:
+            try:
+                if index < len(linked):
+                    task = linked[index]
+                else:
+                    task = self._memory.pointer(references[index - len(linked)] + _REFERENT)
+                coroutine, context = self._parts(task)
+                if self._awaits.is_at_rest(coroutine):
+                    count += 1
+                    if len(found) < limit:
+                        found.append(Suspended(self._awaits.chain(coroutine), context))
+            except Gone:
+                raise
+            except ReadError:
+                continue  # it has been resumed or freed meanwhile
+        return found, round(count * total / len(surveyed)) if surveyed else 0
+
+    def _find_registry(self) -> bool:
+        """Finds the set of weak references in which asyncio keeps its tasks. False until it is imported."""
+        objects = self._objects
+        if not self._registry and objects.interpreter():
+            # This name is the module's last, so the registry is no longer the one that C code replaces.
+            if not objects.module_value("asyncio.tasks", "_c_leave_task"):
+                return False
+            name = "_scheduled_tasks" if objects.layout.minor >= 12 else "_all_tasks"
+            weak_set = objects.module_value("asyncio.tasks", name)
+            registry = weak_set and objects.attribute(weak_set, "data")
+            if not registry or objects.type_name(objects.type_of(registry)) != "set":
+                raise Unsupported(f"asyncio.tasks.{name} is not the expected set of tasks")
+            self._registry = registry
+        return bool(self._registry)
+
+    def _weak_references(self) -> list[int]:
+        used, mask, table = self._memory.pointers(self._registry + _SET_USED, 3)
+        if not used:
+            return []
+        words = self._memory.pointers(table, 2 * (mask + 1))
+        # A removed entry has the hash -1.
+        return [key for key, mark in zip(words[::2], words[1::2], strict=True) if key and ~mark % (1 << 64)]
+
+    def _linked_tasks(self) -> list[int]:
+        """From 3.14, tasks written in C are in a ring per thread, and one for those whose thread has ended."""
+        if self._objects.layout.minor < 14:
+            return []
+        if self._list_offsets is None:
+            self._list_offsets = find_asyncio_offsets(self._memory)
+        node_field, interpreter_field, thread_field = self._list_offsets
+        heads = [state + thread_field for state in self._thread_states()]
+        nodes: dict[int, None] = {}
+        for head in (self._objects.interpreter() + interpreter_field, *heads):
+            # A task that ends just as we stand on it hides the rest of its ring for this once.
+            with suppress(ReadError):
+                node = self._memory.pointer(head)
+                while node and node != head and node not in nodes and len(nodes) < _MAX_LISTED:
+                    nodes[node] = None
+                    node = self._memory.pointer(node)
+        return [node - node_field for node in nodes]
+
+    def _parts(self, task: int) -> tuple[int, int]:
+        """A task's coroutine and context."""
+        objects = self._objects
+        kind = objects.type_of(task)
+        if kind not in self._context_fields:
+            if len(self._context_fields) >= _MAX_TYPES:
+                self._context_fields.clear()
+            self._context_fields[kind] = self._find_context_field(task, kind)
+        if field := self._context_fields[kind]:
+            coroutine, _, context = self._memory.pointers(task + field - _COROUTINE_BEFORE_CONTEXT, 3)
+            return coroutine, context
+        return objects.attribute(task, "_coro"), objects.attribute(task, "_context")
+
+    def _find_context_field(self, task: int, kind: int) -> int:
+        """No header has a task's layout, but its last context is its own. 0 for a task written in Python."""
+        objects, memory = self._objects, self._memory
+        for _ in range(_MAX_TYPES):
+            if not kind:
+                return 0
+            if objects.type_name(kind) == "_asyncio.Task":
+                words = memory.pointers(
+                    task, min(memory.pointer(kind + TYPE_BASIC_SIZE) // 8, _MAX_TASK_WORDS)
+                )
+                for index in reversed(range(len(words) // 2, len(words))):
+                    with suppress(ReadError):
+                        if objects.type_name(objects.type_of(words[index])) == "_contextvars.Context":
+                            return 8 * index
+                break
+            kind = memory.pointer(kind + TYPE_BASE)
+        raise ReadError(f"no task at {task:#x}")
