@@ -1,0 +1,132 @@
+"""Reduces a stack to what its author would recognise: their own lines, and the call that leaves them.
+
+C calls have no frame, so a sleep, a lock and a read look alike. What a thread waits for is known only
+where a frame's name says so.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+from coordinator.profile.stacks import Location, StackTable
+from rayflame_workers.protocol import Frame
+
+
+class Wait(IntEnum):
+    """What a frame's name says that it waits for. Higher is more surely the peers."""
+
+    NOTHING = 0
+    SOMETHING = 1
+    INPUT = 2  # an idle consumer or server
+    PEERS = 3
+
+
+_PEER_WORDS = re.compile(
+    r"barrier|rendezvous|all_?(reduce|gather|to_?all)|reduce_scatter|broadcast|synchroni[sz]e"
+    r"|(^|_)sync($|_grad|_param|_weight)|wait\w*_(peer|other|all|every|rank)"
+)
+_WAIT_WORDS = re.compile(r"(^|_)a?wait")
+_INPUT_CALLS = {
+    ("queue.py", "get"),
+    ("multiprocessing/queues.py", "get"),
+    ("ray/util/queue.py", "get"),
+    ("asyncio/queues.py", "get"),
+    ("socket.py", "accept"),
+    ("socketserver.py", "serve_forever"),
+}
+_RAY_API = "ray/_private/worker.py"
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """Equal places are one object, so they hash by identity."""
+
+    table: StackTable
+    path: tuple[Location, ...]  # the user's own frames, root first. Without any, just the leaf
+    outside: tuple[int, ...]  # the frame that the innermost of them calls, then any that name a wait
+    is_own: bool
+
+    @property
+    def frame(self) -> Frame:
+        return self.table.frames[self.path[-1].frame]
+
+    @property
+    def line(self) -> int:
+        return self.path[-1].line
+
+    @property
+    def call(self) -> str:
+        """The function outside the user's code, or "" where there is none or it has no frame."""
+        if not self.outside:
+            return ""
+        called = self.table.frames[self.outside[0]]
+        if called.file == _RAY_API and called.function in ("get", "wait", "put"):
+            return f"ray.{called.function}"
+        return called.function
+
+    @property
+    def position(self) -> str:
+        return f"{self.frame.file}:{self.line}" if self.line else self.frame.file
+
+    @property
+    def phrase(self) -> str:
+        """Such as "`ray.get` at train.py:41"."""
+        name = f"`{self.call or self.frame.function}`"
+        return f"{name} at {self.position}" if self.position else name
+
+    @cached_property
+    def frames(self) -> frozenset[int]:
+        return frozenset(at.frame for at in self.path)
+
+    def waits_for(self, unlike: Place | None = None) -> Wait:
+        """Own frames that `unlike` has too say nothing, and neither does the name of the task itself."""
+        shared = unlike.frames if unlike else {self.path[0].frame}
+        waits = {_wait_of(self.table.frames[frame]) for frame in (*(self.frames - shared), *self.outside)}
+        # Ray's queue waits through `ray.get`, and a barrier may be built on a queue.
+        named = {_wait_of(self.table.frames[frame]) for frame in self.frames - shared}
+        if Wait.INPUT in waits and Wait.PEERS not in named:
+            return Wait.INPUT
+        return max(waits, default=Wait.NOTHING)
+
+
+class Places(dict[int, Place]):
+    """Stack index -> place, worked out on first use."""
+
+    def __init__(self, table: StackTable) -> None:
+        self._table = table
+        self._known: dict[tuple[tuple[Location, ...], tuple[int, ...]], Place] = {}
+        self._waiting = {index for index, frame in enumerate(table.frames) if _wait_of(frame)}
+
+    def __missing__(self, stack: int) -> Place:
+        shown = self._table.shown(stack)
+        depths = self._own_depths(shown)
+        path = tuple(shown[depth] for depth in depths) or shown[-1:]
+        below = [at.frame for at in shown[depths[-1] + 1 :]] if depths else []
+        outside = (*below[:1], *(frame for frame in below[1:] if frame in self._waiting))
+        if (path, outside) not in self._known:
+            self._known[path, outside] = Place(self._table, path, outside, bool(depths))
+        self[stack] = self._known[path, outside]
+        return self[stack]
+
+    def _own_depths(self, shown: tuple[Location, ...]) -> list[int]:
+        frames = [self._table.frames[at.frame] for at in shown]
+        if depths := [depth for depth, frame in enumerate(frames) if frame.kind == "user"]:
+            return depths
+        # Many users install their code, which makes it the first library on the stack.
+        packages = [frame.file.partition("/")[0] if frame.kind == "library" else None for frame in frames]
+        first = next(filter(None, packages), "")
+        return [depth for depth, package in enumerate(packages) if package == first]
+
+
+def _wait_of(frame: Frame) -> Wait:
+    name = frame.function.rpartition(".")[2].lower()
+    if (frame.file, name) in _INPUT_CALLS:
+        return Wait.INPUT
+    if frame.file == _RAY_API and name in ("get", "wait"):
+        return Wait.PEERS
+    if _PEER_WORDS.search(name) or "barrier." in frame.function.lower():
+        return Wait.PEERS
+    return Wait.SOMETHING if _WAIT_WORDS.search(name) else Wait.NOTHING

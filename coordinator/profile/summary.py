@@ -1,0 +1,93 @@
+"""A profile as text: findings, problems, vertices, and the sampler's account of itself."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import reduce
+
+from coordinator.findings import Finding
+from coordinator.profile.model import ProfileData, Vertex
+from coordinator.profile.wording import counted, duration, harmless
+from rayflame_workers.protocol import Effort, Problem
+
+_MOST_VERTICES = 20
+_PROBLEMS_PER_CAUSE = 3
+_GOOD_OUTCOMES = ("running", "finished")
+
+
+def summarise(profile: ProfileData, findings: Sequence[Finding]) -> str:
+    sections = [
+        ["Findings", *(f"  {each.kind}: {each.message}" for each in findings)]
+        if findings
+        else ["No findings."],
+        problem_lines(profile.problems),
+        _vertex_lines(profile),
+        [f"Profile {profile.id} of {profile.title}", *_sampler_lines(profile)],
+    ]
+    return join_sections(sections)
+
+
+def join_sections(sections: Sequence[Sequence[str]]) -> str:
+    return "\n\n".join("\n".join(map(harmless, lines)) for lines in sections if lines)
+
+
+def problem_lines(problems: Sequence[Problem]) -> list[str]:
+    seen: Counter[str] = Counter()
+    lines = []
+    for problem in problems:
+        seen[problem.cause] += 1
+        if seen[problem.cause] <= _PROBLEMS_PER_CAUSE:
+            lines.append(f"  {problem.cause}: {problem.message}")
+    unlisted = seen - Counter(dict.fromkeys(seen, _PROBLEMS_PER_CAUSE))
+    lines += [f"  {cause}: {count:,} more, in `problems`." for cause, count in unlisted.items()]
+    return ["Problems", *lines] if lines else []
+
+
+def _vertex_lines(profile: ProfileData) -> list[str]:
+    if not profile.vertices:
+        return ["No samples."]
+    samples = {key: vertex.samples for key, vertex in profile.vertices.items()}
+    keys = sorted(samples, key=lambda key: (key.startswith("("), -samples[key]))
+    rows = [["Vertex", "subtasks", "samples", "user", "system", "queued", "waiting", ""]]
+    for key in keys[:_MOST_VERTICES]:
+        vertex = profile.vertices[key]
+        usage = vertex.usage
+        subtasks = sum(subtask.folded or 1 for subtask in vertex.subtasks)
+        times = [f"{each:,.1f} s" for each in (usage.user, usage.system, usage.queued, usage.waiting)]
+        rows.append(
+            [f"  {harmless(key)}", f"{subtasks:,}", f"{samples[key]:,}", *times, _bad_outcomes(vertex)]
+        )
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:]), outcomes]).rstrip()
+        for name, *figures, outcomes in rows
+    ]
+    if len(keys) > _MOST_VERTICES:
+        lines.append(f"  and {len(keys) - _MOST_VERTICES:,} more, in `vertices`")
+    return lines
+
+
+def _bad_outcomes(vertex: Vertex) -> str:
+    outcomes = Counter(attempt.outcome for subtask in vertex.subtasks for attempt in subtask.attempts)
+    return ", ".join(
+        f"{count:,} {name}" for name, count in outcomes.most_common() if name not in _GOOD_OUTCOMES
+    )
+
+
+def _sampler_lines(profile: ProfileData) -> list[str]:
+    nodes = list(profile.nodes.values())
+    lines = [
+        f"  {counted(profile.samples, 'sample')} in {duration(profile.seconds)} on {counted(len(nodes), 'node')}"
+    ]
+    effort = reduce(Effort.plus, (node.effort for node in nodes), Effort())
+    if effort.seconds:
+        rates = sorted(node.rate for node in nodes if node.effort.seconds)
+        achieved = " to ".join(dict.fromkeys([f"{rates[0]:.1f}", f"{rates[-1]:.1f}"]))
+        samplers = ", ".join(sorted({name for node in nodes for name in node.samplers})) or "none"
+        lines += [
+            f"  Rate: {1 / profile.interval:.1f} Hz asked, {achieved} Hz achieved. Samplers: {samplers}",
+            f"  Reads: {effort.reads:,}, of which {effort.failed_reads:,} failed and {effort.repaired_reads:,}"
+            f" were repaired. Agent CPU: {effort.cpu_seconds / effort.seconds:.1%} of a core per node",
+        ]
+    return lines

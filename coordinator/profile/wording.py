@@ -1,0 +1,36 @@
+"""Small pieces of the sentences that findings, dumps and summaries are made of."""
+
+from __future__ import annotations
+
+from coordinator.profile.model import ProfileData, Subtask, Vertex
+
+_LONGEST_LABEL = 80
+
+
+def harmless(text: str) -> str:
+    """Escapes whatever could move the cursor, reorder text or fail to encode."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def counted(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1000:.3g} ms" if 0 < seconds < 0.9995 else f"{seconds:,.1f} s"
+
+
+def subtask_name(vertex: Vertex, subtask: Subtask) -> str:
+    """The label, with the index where the label alone does not tell the subtask from its peers."""
+    label = subtask.label
+    if len(label) > _LONGEST_LABEL:
+        return f"{label[:_LONGEST_LABEL]}... #{subtask.index}"
+    shared = any(peer.label == label and peer is not subtask for peer in vertex.subtasks)
+    return f"{label} #{subtask.index}" if shared or label == vertex.name else label
+
+
+def node_name(profile: ProfileData, node_id: str) -> str:
+    node = profile.nodes.get(node_id)
+    return f"{node_id[:8]} ({node.hostname})" if node and node.hostname else node_id[:8]
