@@ -1,0 +1,61 @@
+// Picks the screen that the address asks for, and draws it inside the top bar's frame.
+
+import { link, state } from "./address.js";
+import { api, session } from "./api.js";
+import { dashboardUrl } from "./dashboard.js";
+import { h, patch } from "./dom.js";
+import { dumpScreen } from "./dump_screen.js";
+import { homeScreen } from "./home_screen.js";
+import { codeScreen, loginScreen } from "./login_screen.js";
+import { profileScreen } from "./profile_screen.js";
+import { drawWith } from "./redraw.js";
+import { dropUnwanted, resource } from "./resources.js";
+import { isExport } from "./sources.js";
+import { isDark, toggleTheme } from "./theme.js";
+import { button, whenLoaded } from "./widgets.js";
+
+const place = () => (isExport || state.profile ? "profile" : state.dump ? "dump" : "home");
+const SCREENS = { profile: profileScreen, dump: dumpScreen, home: homeScreen };
+
+function screen() {
+  if (isExport) return profileScreen();
+  if (state.code) return codeScreen();
+  if (session.needsLogin) return loginScreen();
+  return whenLoaded(
+    resource("session", api.openSession, () => null),
+    "the profiler",
+    SCREENS[place()],
+  );
+}
+
+function topBar() {
+  const name = [h("span.logo"), "rayflame"];
+  const entry = (view, own, text) => link(view, { "aria-current": place() === own && "page" }, text);
+  const entries = [entry({}, "home", "Running now"), entry({ dump: 1 }, "dump", "Thread dump")];
+  const dashboard = { href: dashboardUrl(), target: "_top", rel: "noreferrer" };
+  const themeLabel = `Switch to the ${isDark() ? "light" : "dark"} theme`;
+  return h(
+    "header.top",
+    isExport ? h("span.brand", name) : link({}, { class: "brand" }, name),
+    !isExport && !session.needsLogin && h("nav", { "aria-label": "Screens" }, entries),
+    h("span.grow"),
+    Boolean(dashboardUrl()) && h("a.muted", dashboard, "Ray dashboard ↗"),
+    button(h("span.half-moon"), toggleTheme, { class: "quiet", "aria-label": themeLabel, title: themeLabel }),
+  );
+}
+
+addEventListener("keydown", (event) => {
+  const search = document.querySelector("input.search");
+  if (event.key !== "/" || !search || event.target.matches("input:not([type=checkbox])")) return;
+  event.preventDefault();
+  search.focus();
+  search.select();
+});
+
+drawWith(() => {
+  document.documentElement.style.colorScheme = isDark() ? "dark" : "light";
+  const main = h("main", { key: `${place()} ${state.profile}` }, screen());
+  patch(document.getElementById("app"), [topBar(), main]);
+  dropUnwanted();
+  document.title = [document.querySelector("h1")?.textContent, "rayflame"].filter(Boolean).join(" · ");
+});

@@ -1,0 +1,59 @@
+// The flame graph with its options, its legend and the panel on the selected frame.
+
+import { change, state } from "./address.js";
+import { changeLegend, kindLegend } from "./colors.js";
+import { h } from "./dom.js";
+import { flameGraph } from "./flame_graph.js";
+import { matcher, micros, percent } from "./format.js";
+import { framePanel } from "./frame_panel.js";
+import { memo } from "./redraw.js";
+import { rayFramesOption } from "./sample_controls.js";
+import { branchByKey, buildTree, searchTree } from "./tree.js";
+import { button, checkbox, chip, empty, legend, searchBox } from "./widgets.js";
+
+const KEYS = [
+  ["↑↓←→", "move"],
+  ["Enter", "zoom"],
+  ["Esc", "reset"],
+  ["C", "callers"],
+];
+
+const treeOf = memo(buildTree);
+const zoomOf = memo(branchByKey);
+const searchOf = memo((tree, typed) => matcher(typed) && searchTree(tree, matcher(typed)));
+
+export function flameTab(selection) {
+  const { profile, scope, weights, before, frame, callers } = selection;
+  const tree = treeOf(weights, before, state.invert, callers, scope.name);
+  const zoom = zoomOf(tree, state.zoom);
+  const search = searchOf(tree, state.search);
+  const invert = (on) => change({ invert: on ? 1 : null, callers: null, zoom: null });
+  const keys = KEYS.map(([key, action]) => h("span", h("kbd", key), ` ${action} `));
+  return [
+    h(
+      "div.toolbar",
+      searchBox("Search frames"),
+      h("span.matched", { role: "status" }, search && matchedShare(search, weights)),
+      h("span.grow"),
+      Boolean(callers) && chip(`Callers of ${callers.func}`, { callers: null, zoom: null }),
+      Boolean(zoom.parent) && button("Reset zoom", () => change({ zoom: null })),
+      checkbox("Inverted", tree.step < 0, invert, "Start at the innermost frames, with their callers below"),
+      rayFramesOption(),
+    ),
+    tree.root.size
+      ? flameGraph({ tree, zoom, frame, search })
+      : empty("No callers here", `${callers.name} is in none of the selected samples.`),
+    h(
+      "div.toolbar.small",
+      legend(before ? changeLegend() : kindLegend(profile.frames)),
+      h("span.grow"),
+      h("span.legend", { id: "flame-keys" }, keys),
+    ),
+    framePanel(selection),
+  ];
+}
+
+function matchedShare(search, weights) {
+  if (!search.marks[0]) return "No match";
+  return [h("strong", percent(search.micros / weights.total)), ` matched · ${micros(search.micros)}`];
+}

@@ -1,0 +1,49 @@
+// Trades a printed link's code, or Ray's token, for a cookie.
+
+import { change, state } from "./address.js";
+import { api } from "./api.js";
+import { h } from "./dom.js";
+import { redraw } from "./redraw.js";
+import { resource } from "./resources.js";
+import { alertBar, loading } from "./widgets.js";
+
+let refusal = null;
+
+async function logIn(proof) {
+  refusal = await api.logIn(proof).then(
+    () => null,
+    (error) => error.message,
+  );
+}
+
+export function codeScreen() {
+  resource(`code ${state.code}`, async () => {
+    await logIn({ code: state.code });
+    // The code may be spent while its cookie is still good.
+    if (refusal) await api.openSession().then(forgetRefusal, () => null);
+    change({ code: null }, { replace: true });
+  });
+  return loading("Logging in…");
+}
+
+function forgetRefusal() {
+  refusal = null;
+}
+
+export function loginScreen() {
+  const onsubmit = async (event) => {
+    event.preventDefault();
+    await logIn({ token: event.target.elements.token.value.trim() });
+    redraw();
+  };
+  return h(
+    "form.card.login",
+    { onsubmit, method: "post" },
+    h("h1", "Log in"),
+    h("p.muted", "This cluster asks for Ray's token. Paste it, or open the link that rayflame printed."),
+    alertBar(refusal),
+    h("label", "Token", h("input", { name: "token", type: "password", required: true, autofocus: true })),
+    h("button.primary", "Log in"),
+    h("p.muted", "To see the token, run ", h("code", "ray get-auth-token"), "."),
+  );
+}

@@ -1,0 +1,83 @@
+// Reads what `viewer_data.py` writes.
+//
+// A row is five numbers in `rows`. A track is `[first row, row after the last, node index]`. A stack is
+// a run of location indexes in `items`, root first, with its length just before it.
+
+import { nodeNamer } from "./dashboard.js";
+
+export const ROW_WIDTH = 5;
+const OUTLIER_KINDS = ["straggler", "stuck"];
+
+export async function readProfile({ packed, ...data }) {
+  const arrays = [packed.locations, packed.whole_stacks, packed.shown_stacks, packed.rows];
+  const [locations, whole, shown, rows] = await Promise.all(arrays.map(unpackNumbers));
+  const framesByName = new Map();
+  const frames = data.frames.map(([name, func, file, line, kind]) => {
+    if (!framesByName.has(name)) framesByName.set(name, { name, func, file, line, kind, hash: hash(name) });
+    return framesByName.get(name);
+  });
+  data.vertices.forEach(linkUp);
+  markOutliers(data);
+  return {
+    ...data,
+    rows,
+    framesByName,
+    frames: [...framesByName.values()],
+    frameAt: Array.from({ length: locations.length / 2 }, (_, at) => frames[locations[2 * at]]),
+    lineAt: locations.filter((_, at) => at % 2),
+    wholeStacks: indexStacks(whole),
+    shownStacks: indexStacks(shown),
+    subtasks: data.vertices.flatMap((vertex) => vertex.subtasks),
+    tracks: data.vertices.flatMap((vertex) => vertex.tracks),
+    samples: countSamples(rows, data.views.full),
+    nodeName: nodeNamer(data.nodes),
+  };
+}
+
+async function unpackNumbers(text) {
+  const characters = atob(text);
+  const packed = new Uint8Array(characters.length);
+  for (let at = 0; at < packed.length; at++) packed[at] = characters.charCodeAt(at);
+  const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
+  return new Uint32Array(await new Response(stream).arrayBuffer());
+}
+
+function indexStacks(items) {
+  const starts = [];
+  for (let at = 0; at < items.length; at += items[at] + 1) starts.push(at + 1);
+  return { items, starts };
+}
+
+function linkUp(vertex) {
+  for (const subtask of vertex.subtasks) {
+    subtask.vertex = vertex;
+    subtask.outliers = [];
+    subtask.tracks = subtask.attempts.flatMap((attempt) => attempt.tracks).concat(subtask.unattributed);
+    for (const attempt of subtask.attempts) {
+      attempt.subtask = subtask;
+      attempt.key = `${attempt.task_id}:${attempt.number ?? ""}`;
+    }
+  }
+  vertex.tracks = vertex.subtasks.flatMap((subtask) => subtask.tracks);
+}
+
+function markOutliers({ findings, vertices }) {
+  for (const finding of findings.filter(({ kind }) => OUTLIER_KINDS.includes(kind))) {
+    const vertex = vertices.find(({ key }) => key === finding.vertex);
+    vertex?.subtasks.find(({ index }) => index === finding.subtask)?.outliers.push(finding);
+  }
+}
+
+function countSamples(rows, [mask, wanted]) {
+  let samples = 0;
+  for (let at = 0; at < rows.length; at += ROW_WIDTH) {
+    if ((rows[at + 1] & mask) === wanted) samples += rows[at + 3];
+  }
+  return samples;
+}
+
+function hash(text) {
+  let value = 0x811c9dc5; // FNV-1a
+  for (let at = 0; at < text.length; at++) value = Math.imul(value ^ text.charCodeAt(at), 0x01000193);
+  return value >>> 0;
+}

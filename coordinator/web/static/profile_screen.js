@@ -1,0 +1,88 @@
+// One profile: its findings first, then the tabs on the selected samples.
+
+import { changed, link, state } from "./address.js";
+import { attemptsIn, attemptsTab } from "./attempts_tab.js";
+import { h } from "./dom.js";
+import { findingList, problemList } from "./findings.js";
+import { flameTab } from "./flame_tab.js";
+import { integer } from "./format.js";
+import { functionsTab } from "./functions_tab.js";
+import { nodesTab } from "./nodes_tab.js";
+import { profileHeading } from "./profile_heading.js";
+import { comparison, noSamples, sampleControls } from "./sample_controls.js";
+import { scopeList } from "./scope_list.js";
+import { currentSelection } from "./selection.js";
+import { isExport, profileSource } from "./sources.js";
+import { subtasksTab } from "./subtasks_tab.js";
+import { timeline } from "./timeline.js";
+import { alertBar, empty, loading, whenLoaded } from "./widgets.js";
+
+const TABS = [
+  { name: "flame", title: "Flame graph", draw: flameTab, compares: true },
+  { name: "functions", title: "Top functions", draw: functionsTab, compares: true },
+  { name: "subtasks", title: "Subtasks", draw: subtasksTab, size: ({ scope }) => scope.peers.length },
+  { name: "attempts", title: "Attempts", draw: attemptsTab, size: ({ scope }) => attemptsIn(scope).length },
+  { name: "nodes", title: "Nodes", draw: nodesTab, size: ({ profile }) => profile.nodes.length },
+];
+
+export function profileScreen() {
+  const source = profileSource(isExport ? "profile" : state.profile);
+  const other = comparison() && comparison() !== "rest" ? profileSource(comparison()) : null;
+  return whenLoaded(source, "this profile", ({ status, profile }) => [
+    profileHeading(status, profile),
+    status.state === "failed" &&
+      h("div.card", { role: "alert" }, empty("This profile failed", status.message)),
+    profile && findingList(profile.findings),
+    profile && problemList(profile.problems),
+    profile?.rows.length ? workspace(status, profile, other) : nothingYet(status, profile),
+  ]);
+}
+
+function nothingYet(status, profile) {
+  if (status.state === "failed") return null;
+  if (status.state === "sampling") return h("div.card", loading("Waiting for the first samples…"));
+  const reason = profile.problems.length
+    ? "The notes above say why."
+    : "No Python code ran during the window.";
+  return h("div.card", empty("This profile has no samples", reason));
+}
+
+function workspace(status, profile, other) {
+  const selection = currentSelection(profile, other?.value?.profile);
+  const tab = TABS.find(({ name }) => name === state.tab) ?? TABS[0];
+  const tabLink = (each) => {
+    const view = changed({ tab: each === TABS[0] ? null : each.name, sort: null });
+    const size = each.size && h("span.count", integer(each.size(selection)));
+    return link(view, { "aria-current": each === tab && "page" }, each.title, size);
+  };
+  const { missing } = selection.scope;
+  const window = (status.state === "sampling" && status.window) || profile.seconds;
+  const usesSamples = tab.name !== "nodes";
+  return h(
+    "div.workspace",
+    scopeList(selection),
+    h(
+      "div.card",
+      h("nav.tabs", { "aria-label": "Tabs" }, TABS.map(tabLink)),
+      usesSamples && sampleControls(selection),
+      usesSamples && timeline(selection, window),
+      alertBar(missing && `This profile has no ${missing}, so this is ${selection.scope.name}.`),
+      tab.compares && comparisonNote(selection, other),
+      h(
+        "div",
+        { key: tab.name },
+        tab.compares && !selection.weights.total ? noSamples(selection) : tab.draw(selection),
+      ),
+    ),
+  );
+}
+
+function comparisonNote({ scope, baseline, before }, other) {
+  if (other?.error) return alertBar(`Could not load the baseline. ${other.error.message}`);
+  if (other && !other.value) return h("p.notice", { role: "status" }, "Loading the baseline…");
+  if (!other && !baseline) return null;
+  if (!before)
+    return alertBar(`There is nothing to compare with: ${baseline?.name ?? "the baseline"} has no samples.`);
+  const names = [h("strong", scope.name), " against ", h("strong", baseline.name)];
+  return h("p.notice", names, ". Each side is scaled to 100%, so rates and lengths do not matter.");
+}

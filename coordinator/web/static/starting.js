@@ -1,0 +1,67 @@
+// The options of the next profile, and the buttons that start one.
+
+import { go, link } from "./address.js";
+import { api, session } from "./api.js";
+import { h } from "./dom.js";
+import { redraw } from "./redraw.js";
+import { alertBar, button, checkbox, select } from "./widgets.js";
+
+const WINDOWS = [5, 15, 30, 60].map((value) => [String(value), `${value} s`]);
+const INTERVALS = [10, 20, 50, 100, 250].map((value) => [String(value / 1000), `${value} ms`]);
+
+const options = { window: "5", interval: "0.05", native: false };
+let starting = null; // the label of the button whose request is on its way
+let failure = null;
+
+const forbidden = () => session.through_dashboard && !session.get_starts_sampling;
+
+async function start(label, target) {
+  [starting, failure] = [label, null];
+  redraw();
+  const interval = Number(options.interval);
+  const max = Math.round(options.window / interval);
+  try {
+    const { id } = await api.start({ ...target, max, interval, ...(options.native && { native: true }) });
+    go({ profile: id });
+  } catch (error) {
+    failure = error.message;
+  }
+  starting = null;
+  scrollTo(0, 0);
+  redraw();
+}
+
+export function profileButton(subject, target, text = "Profile", kind = "accent") {
+  const label = `Profile ${subject}`;
+  const disabled = Boolean(starting) || forbidden();
+  const props = { class: kind, "aria-label": label, "aria-busy": starting === label, disabled };
+  return button(text, () => start(label, target), props);
+}
+
+export function targetActions(subject, target) {
+  const dump = link(
+    { dump: 1, ...target },
+    { class: "button quiet", "aria-label": `Dump ${subject}` },
+    "Dump",
+  );
+  return h("span.actions", dump, profileButton(subject, target));
+}
+
+export function startOptions() {
+  const set = (name) => (value) => {
+    options[name] = value;
+    redraw();
+  };
+  return [
+    select("Window", options.window, WINDOWS, set("window")),
+    select("Interval", options.interval, INTERVALS, set("interval")),
+    checkbox("Native frames", options.native, set("native"), "Pauses each worker briefly for every sample"),
+  ];
+}
+
+export function startNotices() {
+  const reason =
+    "This cluster has no token, so a request through Ray's dashboard may not start sampling. " +
+    "Use rayflame's own port, or have the operator allow it.";
+  return [forbidden() && h("p.notice", reason), alertBar(failure)];
+}

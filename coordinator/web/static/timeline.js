@@ -1,0 +1,99 @@
+// Samples over the window, a column per time bucket. Drag or use the arrow keys to select a range.
+
+import { change } from "./address.js";
+import { h } from "./dom.js";
+import { micros } from "./format.js";
+import { memo } from "./redraw.js";
+import { eachRow } from "./weights.js";
+import { legend } from "./widgets.js";
+
+const RUNNING = { label: "On CPU", color: "var(--running)" };
+const WAITING = { label: "Off CPU", color: "var(--waiting)" };
+
+let anchor = null; // the column where a drag began
+
+const columnsOf = memo((profile, tracks, filter, window) => {
+  const [mask, wanted] = profile.views.on_cpu;
+  const columns = [];
+  const reach = (length) => {
+    while (columns.length < length) columns.push({ running: 0, total: 0 });
+  };
+  // A window overruns by a moment, which should not cost an empty column.
+  reach(Math.max(1, Math.round(window / profile.bucket_seconds)));
+  eachRow(profile, tracks, { ...filter, firstSlot: 0, endSlot: Infinity }, (_, time, __, state, slot) => {
+    const at = Math.floor((slot * profile.slot_seconds) / profile.bucket_seconds);
+    reach(at + 1);
+    columns[at].total += time;
+    if ((state & mask) === wanted) columns[at].running += time;
+  });
+  return columns;
+});
+
+export function timeline({ profile, scope, filter }, window) {
+  const columns = columnsOf(profile, scope.tracks, filter, window);
+  const step = profile.bucket_seconds;
+  const clamp = (at) => Math.max(0, Math.min(columns.length - 1, at));
+  const first = clamp(Math.floor((filter.firstSlot * profile.slot_seconds) / step));
+  const last = clamp(Math.ceil((filter.endSlot * profile.slot_seconds) / step) - 1);
+  const whole = first === 0 && last === columns.length - 1;
+  const tallest = Math.max(1, ...columns.map((column) => column.total));
+
+  function selectRange(one, other, replace = true) {
+    const [from, to] = [Math.min(clamp(one), clamp(other)), Math.max(clamp(one), clamp(other)) + 1];
+    change(to - from === columns.length ? { from: null, to: null } : { from: from * step, to: to * step }, {
+      replace,
+    });
+  }
+
+  function columnAt(event) {
+    const { left, width } = event.currentTarget.getBoundingClientRect();
+    return Math.floor(((event.clientX - left) / width) * columns.length);
+  }
+
+  function onkeydown(event) {
+    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (event.altKey || event.metaKey || (!move && event.key !== "Escape")) return;
+    event.preventDefault();
+    if (!move) selectRange(0, columns.length);
+    else if (event.shiftKey) selectRange(first, Math.max(first, last + move));
+    else if (whole) selectRange(move > 0 ? first : last, move > 0 ? first : last);
+    else if (first + move >= 0 && last + move < columns.length) selectRange(first + move, last + move);
+  }
+
+  const column = ({ running, total }, at) => {
+    const part = (time, { color }) =>
+      h("span", { style: `height:${(time / tallest) * 100}%;background:${color}` });
+    const title = `${at * step} s to ${(at + 1) * step} s: ${micros(total)}, of which ${micros(running)} on CPU`;
+    const props = { title, class: (at < first || at > last) && "outside" };
+    return h("span", props, part(total - running, WAITING), part(running, RUNNING));
+  };
+  const props = {
+    tabindex: 0,
+    role: "slider",
+    "aria-label": "Time range. Arrow keys move it, Shift resizes it, Escape clears it",
+    "aria-valuemin": 0,
+    "aria-valuemax": columns.length * step,
+    "aria-valuenow": first * step,
+    "aria-valuetext": `${first * step} s to ${(last + 1) * step} s`,
+    onkeydown,
+    onpointerdown(event) {
+      if (event.button !== 0) return;
+      event.currentTarget.setPointerCapture(event.pointerId);
+      anchor = columnAt(event);
+      selectRange(anchor, anchor, false);
+    },
+    onpointermove(event) {
+      if (event.currentTarget.hasPointerCapture(event.pointerId)) selectRange(anchor, columnAt(event));
+    },
+  };
+  return h(
+    "div.timeline",
+    h("div.columns", props, columns.map(column)),
+    h(
+      "div.spread.small",
+      h("span", "0 s"),
+      h("span.legend", legend([RUNNING, WAITING]), "Drag to select a range"),
+      h("span", `${columns.length * step} s`),
+    ),
+  );
+}

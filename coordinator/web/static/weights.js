@@ -1,0 +1,98 @@
+// Sums over a profile's rows. Everything is weighed by measured time, so that a node that had to sample
+// more slowly does not look less busy.
+
+import { ROW_WIDTH } from "./profile.js";
+
+/** `from` and `to` are seconds into the window, and `node` is an id. Each may be left out. */
+export function rowFilter(profile, view, from, to, node) {
+  const [mask, wanted] = profile.views[view];
+  const slot = (time, open) => (Number.isFinite(Number(time)) ? time / profile.slot_seconds : open);
+  const nodeIndex = node ? profile.node_ids.indexOf(node) : null;
+  return { mask, wanted, firstSlot: slot(from, 0), endSlot: slot(to, Infinity), nodeIndex };
+}
+
+/** Calls `visit(stack, micros, samples, state, slot)` for each row that passes the filter. */
+export function eachRow({ rows }, tracks, { mask, wanted, firstSlot, endSlot, nodeIndex }, visit) {
+  for (const track of tracks) {
+    if (nodeIndex !== null && track[2] !== nodeIndex) continue;
+    for (let at = track[0] * ROW_WIDTH, end = track[1] * ROW_WIDTH; at < end; at += ROW_WIDTH) {
+      const slot = rows[at + 2];
+      if ((rows[at + 1] & mask) !== wanted || slot < firstSlot || slot >= endSlot) continue;
+      // A sample with no measured time must still be drawn.
+      visit(rows[at], rows[at + 4] || rows[at + 3], rows[at + 3], rows[at + 1], slot);
+    }
+  }
+}
+
+/** Microseconds, of all stacks or of those that are set in `chosen`. */
+export function timeOf(profile, tracks, filter, chosen = null) {
+  let total = 0;
+  eachRow(profile, tracks, filter, (stack, micros) => {
+    if (!chosen || chosen[stack]) total += micros;
+  });
+  return total;
+}
+
+/** Weighed stacks: what trees and tables are built from. */
+export function weigh(profile, tracks, filter, stacks, frameAt = profile.frameAt) {
+  const micros = new Float64Array(stacks.starts.length);
+  const samples = new Float64Array(stacks.starts.length);
+  let total = 0;
+  eachRow(profile, tracks, filter, (stack, time, count) => {
+    micros[stack] += time;
+    samples[stack] += count;
+    total += time;
+  });
+  return { ...stacks, frameAt, lineAt: profile.lineAt, micros, samples, total };
+}
+
+/** Where in `items` the stack's innermost frame that passes `test` is, or -1. */
+export function innermost({ items, starts, frameAt }, stack, test) {
+  const first = starts[stack];
+  for (let at = first + items[first - 1] - 1; at >= first; at--) {
+    if (test(frameAt[items[at]])) return at;
+  }
+  return -1;
+}
+
+/** Frame -> its self and total microseconds. A recursive function counts once per stack. */
+export function functionTimes({ items, starts, frameAt, micros }) {
+  const times = new Map();
+  const timeAt = new Array(frameAt.length);
+  const entryFor = (frame) => {
+    if (!times.has(frame)) times.set(frame, { self: 0, total: 0, lastStack: -1 });
+    return times.get(frame);
+  };
+  starts.forEach((first, stack) => {
+    if (!micros[stack]) return;
+    let entry;
+    for (let at = first, end = first + items[first - 1]; at < end; at++) {
+      entry = timeAt[items[at]] ??= entryFor(frameAt[items[at]]);
+      if (entry.lastStack !== stack) entry.total += micros[stack];
+      entry.lastStack = stack;
+    }
+    entry.self += micros[stack];
+  });
+  return times;
+}
+
+/** One function over all its callers: its times, its lines, and which stacks hold it. */
+export function frameTimes(weights, frame) {
+  const { items, starts, lineAt, micros, samples } = weights;
+  const found = { self: 0, total: 0, samples: 0, lines: new Map(), stacks: new Uint8Array(starts.length) };
+  const isIt = (each) => each === frame;
+  starts.forEach((first, stack) => {
+    const at = innermost(weights, stack, isIt);
+    if (at < 0) return;
+    found.stacks[stack] = 1;
+    found.total += micros[stack];
+    found.samples += samples[stack];
+    if (at === first + items[first - 1] - 1) found.self += micros[stack];
+    addLine(found.lines, lineAt[items[at]], micros[stack]);
+  });
+  return found;
+}
+
+export function addLine(lines, line, micros) {
+  if (line && micros) lines.set(line, (lines.get(line) ?? 0) + micros);
+}

@@ -1,0 +1,66 @@
+"""A real browser for tests and benchmarks. To use the fixtures, import `browser` and `page`."""
+
+import shutil
+from contextlib import contextmanager
+
+import pytest
+
+from tests.support.needs import missing
+
+PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
+NO_BACKGROUND_TRAFFIC = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+PATIENCE_MILLISECONDS = 30_000  # waits end on their condition, so this costs time only in a failure
+
+
+@contextmanager
+def launch():
+    program = next(filter(None, map(shutil.which, PROGRAMS)), None)
+    if program is None:
+        missing("Chromium is not on the PATH")
+    try:
+        from playwright.sync_api import expect, sync_playwright
+    except ImportError:
+        missing("playwright is not installed")
+    expect.set_options(timeout=PATIENCE_MILLISECONDS)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=program, args=NO_BACKGROUND_TRAFFIC) as chromium,
+    ):
+        yield chromium
+
+
+@contextmanager
+def open_page(chromium, **options):
+    """A page with cookies of its own. An uncaught error or a breach of its policy fails the block."""
+    faults = []
+
+    def note_breach(message):
+        if "Content Security Policy" in message.text:
+            faults.append(message.text)
+
+    with chromium.new_context(**{"viewport": {"width": 1440, "height": 1000}, **options}) as context:
+        context.set_default_timeout(PATIENCE_MILLISECONDS)
+        opened = context.new_page()
+        opened.on("pageerror", lambda error: faults.append(error.stack or error.message))
+        opened.on("console", note_breach)
+        yield opened
+    assert not faults, "\n".join(faults)
+
+
+# Not for the session: while Playwright runs it holds this thread's event loop, and `asyncio.run` fails.
+@pytest.fixture(scope="module")
+def browser():
+    with launch() as chromium:
+        yield chromium
+
+
+@pytest.fixture
+def page(browser):
+    with open_page(browser) as opened:
+        yield opened
