@@ -14,7 +14,7 @@ from .objects import Objects
 from .samples import Code, Stack
 from .snapshots import shapes_of
 
-_RESUMABLE_TYPES = ("coroutine", "generator", "async_generator")
+_RESUMABLE_TYPES = ("coroutine", "iterable_coroutine", "generator", "async_generator")
 _WRAPPER_TYPES = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
 _WRAPPED = 16
 _MEMBER = struct.Struct("<Q8xQ16x")
@@ -45,7 +45,8 @@ class Awaits:
         return kind is not None and kind.is_at_rest(coroutine)
 
     def chain(self, awaitable: int) -> Stack:
-        frames, seen = [], set()
+        frames: list[tuple[Code, int]] = []
+        seen: set[int] = set()
         while awaitable and len(frames) <= MAX_DEPTH and (kind := self._kind(awaitable)):
             if awaitable in seen or len(seen) > 4 * MAX_DEPTH or not kind.is_at_rest(awaitable):
                 raise ReadError("the task moved on during the read")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from .codes import Codes, RemoteCode
 from .memory import Witness
@@ -14,7 +15,7 @@ MAX_DEPTH = 2048
 
 # The cache is weighed in frames of finished stacks, which take some 30 bytes each.
 _MAX_WEIGHT = 50_000
-_CALL_WEIGHT = 15
+_CALL_WEIGHT = 20
 _WITNESS_WEIGHT = 3
 
 
@@ -28,7 +29,7 @@ class Call:
     in_generator: bool = False
     callees: dict[tuple[int, int], Call] = field(default_factory=dict)
     stack: Stack | None = None
-    witness: Witness | None = None
+    witnesses: dict[Call, Witness] = field(default_factory=dict)  # of the code up to some caller
 
     def upwards(self) -> Iterator[Call]:
         call: Call | None = self
@@ -64,20 +65,29 @@ class CallTree:
         self._weight += _CALL_WEIGHT
         return call
 
-    def is_current(self, leaf: Call) -> bool:
-        """Whether every code object up to the root is still the one we know. Marks those that are not."""
-        if leaf.witness is None:
-            codes = tuple({call.code: None for call in leaf.upwards() if call.code})
-            if codes not in self._witnesses:
-                self._witnesses[codes] = Witness.join([code.witness for code in codes])
-                self._weight += _WITNESS_WEIGHT * len(codes)
-            leaf.witness = self._witnesses[codes]
-        if leaf.witness.holds(self._memory):
+    def is_current(self, leaf: Call, trusted: Call) -> bool:
+        """Whether the code of each call below `trusted` is still the one we know. Forgets calls of others."""
+        if leaf is trusted:
+            return True
+        if leaf.caller is trusted and leaf.code:
+            witness = leaf.code.witness
+        else:
+            witness = leaf.witnesses.get(trusted) or self._witness(leaf, trusted)
+        if witness.holds(self._memory):
             return True
         for call in leaf.upwards():
             if call.code and call.caller and not self.codes.is_current(call.code):
                 call.caller.callees.pop(call.site, None)
         return False
+
+    def _witness(self, leaf: Call, trusted: Call) -> Witness:
+        calls = takewhile(lambda call: call is not trusted, leaf.upwards())
+        codes = tuple({call.code: None for call in calls if call.code})
+        if codes not in self._witnesses:
+            self._witnesses[codes] = Witness.join([code.witness for code in codes])
+            self._weight += _WITNESS_WEIGHT * len(codes)
+        witness = leaf.witnesses[trusted] = self._witnesses[codes]
+        return witness
 
     def stack(self, leaf: Call) -> Stack:
         if leaf.stack is None:

@@ -35,6 +35,7 @@ class Codes:
         self._layout = layout = objects.layout
         self._known: dict[int, RemoteCode] = {}
         self._table_bytes = 0
+        self.generation = 0  # rises with each code object read
         self._unpack, self._size = record(
             (OBJECT_TYPE, "Q"),
             (OBJECT_SIZE, "Q"),
@@ -53,6 +54,7 @@ class Codes:
             self._known.clear()
             self._table_bytes = 0
         code = self._known[address] = self._read(address, module_globals, reused=known is not None)
+        self.generation += 1
         self._table_bytes += len(code.line_table)
         return code
 
@@ -67,6 +69,7 @@ class Codes:
             minor = self._layout.minor
             offset = 2 * instruction if minor == 10 else instruction - code.start
             if not -2 <= offset <= code.size:
+                code.stale = True
                 raise ReadError(f"a frame of {code.code.name} is outside its code")
             if offset < code.prologue:
                 return None

@@ -187,7 +187,7 @@ def layout_of(version: tuple[int, int, int], memory: Memory, runtime: int) -> La
     return replace(_V312, minor=minor, cframe_frame=None, **offsets)
 
 
-def record(*fields: tuple[int, str]) -> tuple[Callable[[bytes, int], tuple[int, ...]], int]:
+def record(*fields: tuple[int, str]) -> tuple[Callable[[bytes | memoryview, int], tuple[int, ...]], int]:
     """An unpacker of (offset, struct code) fields that answers in the order given, and the bytes it needs."""
     ordered = sorted(set(fields))
     codes = "<"

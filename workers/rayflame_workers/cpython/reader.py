@@ -36,6 +36,8 @@ _CPU_NS_PER_LOOK = 200_000
 _MAX_LOOKS = 8
 _MAX_CLOCK_LAG_NS = 10_000_000
 _READS_PER_ROUTINE_LOOK = 16
+_READS_PER_NAME = 64
+_READS_PER_ROLL_CALL = 256
 _NAME_ATTEMPTS = 4
 
 
@@ -149,8 +151,11 @@ class ProcessReader:
         self._unexplained_ns = unexplained_ns - looks * _CPU_NS_PER_LOOK
         if self._reads % _READS_PER_ROUTINE_LOOK == 0:
             looks += 1
-            if tracker := self._next(self._name_turns):
-                self._update_name(tracker)
+        if self._reads % _READS_PER_NAME == 0 and (tracker := self._next(self._name_turns)):
+            self._update_name(tracker)
+        if self._reads % _READS_PER_ROLL_CALL == 0:  # in case a disturbed read has hidden a thread
+            self._roster.reconsider(1)
+            self._roster_is_due = True
         if looks:
             for _ in range(min(looks, len(self._trackers))):
                 tracker = self._next(self._turns)

@@ -70,7 +70,7 @@ class Roster:
         return [address for address, _ in self._listed()]
 
     def reconsider(self, state_id: int) -> None:
-        """Lets a thread state that was given up come back as a newcomer, if it is still listed."""
+        """Lets thread states from this one on come back as newcomers, if they are listed but not known."""
         self._settled_id = min(self._settled_id, state_id - 1)
 
     def is_listed(self, address: int) -> bool:

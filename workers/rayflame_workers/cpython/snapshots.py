@@ -26,9 +26,14 @@ class ThreadState(NamedTuple):
     frame: int
     context: int
     context_version: int
-    chunk: int = 0
-    top: int = 0
-    limit: int = 0
+    chunk: int  # this and the next two mean nothing on 3.10
+    top: int
+    limit: int
+
+
+class Spans(NamedTuple):
+    packed: bytes
+    size: int
 
 
 class Shapes:
@@ -38,7 +43,7 @@ class Shapes:
         self.layout = layout
         context, chunk = layout.thread_context, layout.thread_chunk
         offsets = [context + 16, layout.thread_ident, layout.thread_frame, context, context + 8]
-        offsets += [] if chunk is None else [chunk, chunk + 8, chunk + 16]
+        offsets += [context] * 3 if chunk is None else [chunk, chunk + 8, chunk + 16]
         self._state, self.state_size = record(*[(offset, "Q") for offset in offsets])
         self.frame, self.frame_size = record(
             (layout.frame_previous, "Q"),
@@ -49,7 +54,7 @@ class Shapes:
         )
 
     def state(self, data: bytes, at: int = 0) -> ThreadState:
-        return ThreadState(*self._state(data, at))
+        return tuple.__new__(ThreadState, self._state(data, at))
 
 
 shapes_of = cache(Shapes)
@@ -58,9 +63,10 @@ shapes_of = cache(Shapes)
 class Snapshot(Protocol):
     state: ThreadState
     leaf: int
+    extra: bytes
 
-    def take(self, expected: ThreadState) -> bool:
-        """Copies what `expected` points to. False if the thread has moved out of reach since."""
+    def take(self, expected: ThreadState, extra: Spans) -> bool:
+        """Copies what `expected` points to, then `extra`. False if the thread has moved out of reach."""
 
     def place(self, address: int) -> int:
         """The place of a frame, or 0 if it was not copied."""
@@ -90,10 +96,10 @@ class ChunkSnapshot:
         self._memory, self._shapes = memory, shapes
         self._state_span = span(address, shapes.state_size)
         self._cframe_frame = shapes.layout.cframe_frame
-        self._data = self._kept = b""
+        self._data = self._kept = self.extra = b""
         self._chunk = self._kept_chunk = self._start = self._last_place = self.leaf = 0
 
-    def take(self, expected: ThreadState) -> bool:
+    def take(self, expected: ThreadState, extra: Spans) -> bool:
         shapes = self._shapes
         spans, start = self._state_span, shapes.state_size
         c_stack = expected.frame - _C_STACK_REACH
@@ -103,9 +109,10 @@ class ChunkSnapshot:
         chunk = self._chunk = expected.chunk
         size = min(min(expected.top + _GROWTH_ROOM, expected.limit) - chunk, _MAX_CHUNK_BYTES)
         chunk_span = span(chunk, size)
-        self._data = data = self._memory.gather(
-            spans + chunk_span + self._state_span + chunk_span, start + shapes.state_size + 2 * size
-        )
+        end = start + shapes.state_size + 2 * size
+        spans = b"".join((spans, chunk_span, self._state_span, chunk_span, extra.packed))
+        self._data = data = self._memory.gather(spans, end + extra.size)
+        self.extra = data[end:]
         self._start, self._second_state = start, start + size
         self._last_place = size - shapes.frame_size
         self.state = state = shapes.state(data)
@@ -155,17 +162,18 @@ class HeapSnapshot:
         self._memory, self._shapes = memory, shapes
         self._state_span = span(address, shapes.state_size)
         self._places: dict[int, int] = {}
-        self._spans = self._data = self._kept = b""
+        self._spans = self._data = self._kept = self.extra = b""
         self.leaf = 0
 
-    def take(self, expected: ThreadState) -> bool:
+    def take(self, expected: ThreadState, extra: Spans) -> bool:
         size = self._shapes.state_size + len(self._places) * self._shapes.frame_size
         try:
-            self._data = self._memory.gather(self._state_span + self._spans, size)
+            data = self._memory.gather(self._state_span + self._spans + extra.packed, size + extra.size)
         except ReadError:
             self._forget()
             raise
-        self.state = self._shapes.state(self._data)
+        self._data, self.extra = data[:size], data[size:]
+        self.state = self._shapes.state(data)
         self.leaf = self.state.frame
         return True
 

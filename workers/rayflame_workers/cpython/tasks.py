@@ -60,8 +60,8 @@ class Tasks:
         """Finds the set of weak references in which asyncio keeps its tasks. False until it is imported."""
         objects = self._objects
         if not self._registry and objects.interpreter():
-            # This name is the module's last, so the registry is no longer the one that C code replaces.
-            if not objects.module_value("asyncio.tasks", "_c_leave_task"):
+            # While its module is being imported, the registry may yet be replaced.
+            if not objects.module_value("asyncio", "create_task"):
                 return False
             name = "_scheduled_tasks" if objects.layout.minor >= 12 else "_all_tasks"
             weak_set = objects.module_value("asyncio.tasks", name)
@@ -80,7 +80,7 @@ class Tasks:
         return [key for key, mark in zip(words[::2], words[1::2], strict=True) if key and ~mark % (1 << 64)]
 
     def _linked_tasks(self) -> list[int]:
-        """From 3.14, tasks written in C are in a ring per thread, and one for those whose thread has ended."""
+        """From 3.14, tasks written in C are in a ring per thread, and one for threads that have ended."""
         if self._objects.layout.minor < 14:
             return []
         if self._list_offsets is None:

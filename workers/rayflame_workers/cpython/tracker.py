@@ -43,7 +43,6 @@ class Tracker:
                 thread.context = state.context
                 before = self.tag(tagger)
                 walker.capture(state)
-                is_one_step = walker.kept_its_context()
                 tag = self._tag_after(tagger, before)
                 thread.stack = walker.resolve(accept_rootless=rootless == _ATTEMPTS - 1)
             except Gone:
@@ -51,7 +50,7 @@ class Tracker:
             except ReadError as error:
                 rootless += isinstance(error, Rootless)
             else:
-                thread.tag = tag if is_one_step or not tagger else TAG_CHANGED
+                thread.tag = tag if walker.is_one_step or not tagger else TAG_CHANGED
                 return
         thread.stack, thread.tag = UNREADABLE, TAG_CHANGED if tagger else None
 

@@ -14,12 +14,13 @@ from __future__ import annotations
 from .calls import MAX_DEPTH, Call, CallTree
 from .errors import Gone, ReadError
 from .memory import Memory
-from .objects import PAGE_SIZE
 from .samples import Stack
 from .snapshots import ChunkSnapshot, HeapSnapshot, Shapes, Snapshot, ThreadState
+from .strays import Strays
 
 _MAX_FRAMES = 1 << 17
 _MAX_REMEMBERED_CALLERS = 512
+_WALKS_PER_FULL_CHECK = 16
 _GENERATOR, _FIRST_SHIM, _LAST_SHIM = 1, 3, 4  # owners of a frame; a shim marks an entry from C
 _POINTER_MASK = ~1  # 3.14 keeps a flag in the lowest bit
 
@@ -36,65 +37,75 @@ class Walker:
         self._root = tree.root
         self._trunk: dict[int, Call] = {}  # by place, root first: calls that the kept snapshot alone proves
         self._callers: dict[tuple[int, ...], Call] = {}  # of generators
-        self._pages: dict[int, bytes] = {}
+        self._strays = Strays(memory, shapes, address)
         self._frames: dict[int, tuple[int, int, int, int]] = {}  # by address, leaf first
         self._trunk_place = self._generator = 0
-        self._broken = False
+        self._generation = self._calm_walks = 0
+        self._broken = self._ends_at_rest = False
+        self.is_one_step = True  # the last stack belongs to the snapshot's context
         self.mended = False  # the last stack was shortened or given its callers
 
     def read_state(self) -> ThreadState:
         return self._shapes.state(self._memory.read(self._address, self._shapes.state_size))
 
     def capture(self, expected: ThreadState) -> None:
-        if not (self.snapshot.take(expected) or self.snapshot.take(self.snapshot.state)):
-            raise ReadError("the thread moved too far during the read")
+        snapshot, strays = self.snapshot, self._strays
+        try:
+            if not (snapshot.take(expected, strays.wanted) or snapshot.take(snapshot.state, strays.wanted)):
+                raise ReadError("the thread moved too far during the read")
+        except ReadError:
+            strays.forget()  # a page may have been unmapped
+            raise
         if self._root is not self._tree.root:
             self._root, self._trunk, self._callers = self._tree.root, {}, {}
-        self._pages = {}
+        strays.receive(snapshot.extra)
         self._follow()
-
-    def kept_its_context(self) -> bool:
-        """Whether the frames belong to the snapshot's context. Generators' are read a little later."""
-        if not self._generator:
-            return True
-        switches = self.read_state().context_version - self.snapshot.state.context_version
-        # After one step has ended and the next has begun, a generator that is at rest belongs to the first.
-        caller_field = self._generator + self._shapes.layout.frame_previous
-        return switches <= 1 or (switches == 2 and not self._memory.pointer(caller_field))
 
     def resolve(self, accept_rootless: bool) -> Stack:
         tree = self._tree
         try:
             leaf, repaired = self._descend(accept_rootless)
-            if not tree.is_current(leaf):
+            if not tree.is_current(leaf, self._trusted_call()):
                 self._trunk, self._callers = {}, {}
                 self._follow()
                 leaf, repaired = self._descend(accept_rootless)
-                if not tree.is_current(leaf):
+                if not tree.is_current(leaf, tree.root):
                     raise ReadError("code was replaced during the read")
         except ReadError:
             self._trunk = {}
             raise
         finally:
-            self._pages, self._frames = {}, {}
+            self._strays.plan(bool(self._generator))
+            self._frames = {}
         stack = leaf.stack or tree.stack(leaf)
         return tree.intern(stack.frames, stack.cut, repaired) if repaired else stack
+
+    def _trusted_call(self) -> Call:
+        """Callers that have not changed by a byte nearly always run the same code, and a check is dear.
+
+        The exception is code that is generated in a loop, so all is checked while new code keeps turning up.
+        """
+        generation = self._tree.codes.generation
+        self._calm_walks = self._calm_walks + 1 if generation == self._generation else 0
+        self._generation = generation
+        if self._calm_walks < _WALKS_PER_FULL_CHECK or not self._calm_walks % _WALKS_PER_FULL_CHECK:
+            return self._tree.root
+        return self._trunk.get(self._trunk_place, self._tree.root)
 
     def _follow(self) -> None:
         """Collects frames from the leaf down to the root, or to the part that has not changed."""
         snapshot, trunk, on_heap = self.snapshot, self._trunk, self._on_heap
         frames = self._frames = {}
         self._trunk_place = self._generator = 0
-        self._broken = False
-        address, shims = snapshot.leaf, 0
+        address, shims, owner = snapshot.leaf, 0, 0
         while address:
             place = snapshot.place(address)
             if place in trunk and snapshot.is_unchanged_to(place):
                 self._trunk_place = place
-                return
+                break
             try:
                 previous, code, instruction, module_globals, owner = (
-                    snapshot.frame(place) if place else self._read_late(address)
+                    snapshot.frame(place) if place else self._strays.frame(address)
                 )
             except Gone:
                 raise
@@ -109,18 +120,25 @@ class Walker:
             elif owner > _LAST_SHIM or (shims := shims + 1) > len(frames) + 2:
                 break
             address = previous
-        self._broken = bool(address)
+        self._broken = bool(address and not self._trunk_place)
+        self._ends_at_rest = not address and owner == _GENERATOR
+        self.is_one_step = True
+        if self._generator:
+            self._keep_to_one_step()
 
-    def _read_late(self, address: int) -> tuple[int, ...]:
-        shapes, offset = self._shapes, address % PAGE_SIZE
-        if offset + shapes.frame_size > PAGE_SIZE:
-            return shapes.frame(self._memory.read(address, shapes.frame_size), 0)
-        page = self._pages.get(address - offset)
-        if page is None:
-            if len(self._pages) >= MAX_DEPTH:
-                self._pages.clear()
-            page = self._pages[address - offset] = self._memory.read(address - offset, PAGE_SIZE)
-        return shapes.frame(page, offset)
+    def _keep_to_one_step(self) -> None:
+        """Generators are read after the snapshot. If the next task has begun by then, they may be its."""
+        frames, state = self._frames, self.snapshot.state
+        switches = self._strays.context_version() - state.context_version
+        if switches <= 1:
+            return
+        if (self._generator, frames[self._generator][1], state.context) in self._callers:
+            while next(reversed(frames)) != self._generator:
+                frames.popitem()
+            self._trunk_place = 0
+        else:
+            # While the very next step runs, a generator that is at rest is not a part of it.
+            self.is_one_step = switches == 2 and self._ends_at_rest and not self._on_heap
 
     def _descend(self, accept_rootless: bool) -> tuple[Call, bool]:
         """The innermost call, and whether its callers had to be remembered."""
@@ -144,7 +162,7 @@ class Walker:
                     self.mended = True
                     break
                 callee = tree.add(call, (code, instruction), module_globals)
-            if callee.in_generator and call.depth:
+            if callee.in_generator and call.depth and self.is_one_step:
                 self._remember(call, callee, address)
             in_trunk = in_trunk and place > caller_place
             if in_trunk:

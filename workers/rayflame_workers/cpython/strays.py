@@ -1,0 +1,74 @@
+"""Reads the frames that a snapshot lacks: generators', and those of a stack too deep for one chunk.
+
+Each microsecond between the snapshot and such a read is a chance for the generator to yield.
+So the pages in which generators were lately found are copied along with the snapshot.
+"""
+
+from __future__ import annotations
+
+from .memory import Memory, span
+from .objects import PAGE_SIZE
+from .snapshots import Shapes, Spans
+
+_MAX_PAGES_AHEAD = 8
+_MAX_PAGES_HELD = 1024
+_WALKS_TO_FORGET = 32
+_NOTHING = Spans(b"", 0)
+
+
+class Strays:
+    def __init__(self, memory: Memory, shapes: Shapes, thread_state: int) -> None:
+        self._memory, self._shapes = memory, shapes
+        self._version_address = thread_state + shapes.layout.thread_context + 8
+        self._pages: dict[int, bytes | memoryview] = {}
+        self._pages_ahead: list[int] = []
+        self._context_version: int | None = None
+        self._walks_left = 0
+        self.wanted = _NOTHING  # what the next snapshot should also copy
+
+    def receive(self, copy: bytes) -> None:
+        """Takes the copy of `wanted`."""
+        self._pages, self._context_version = {}, None
+        if copy:
+            view = memoryview(copy)
+            for index, page in enumerate(self._pages_ahead):
+                self._pages[page] = view[index * PAGE_SIZE : (index + 1) * PAGE_SIZE]
+            self._context_version = int.from_bytes(copy[-8:], "little")
+
+    def frame(self, address: int) -> tuple[int, ...]:
+        shapes, offset = self._shapes, address % PAGE_SIZE
+        page = self._pages.get(address - offset)
+        if offset + shapes.frame_size > PAGE_SIZE:
+            self._context_version = None
+            return shapes.frame(self._memory.read(address, shapes.frame_size), 0)
+        if page is None:
+            self._context_version = None
+            if len(self._pages) >= _MAX_PAGES_HELD:
+                self._pages.clear()
+            page = self._pages[address - offset] = self._memory.read(address - offset, PAGE_SIZE)
+        return shapes.frame(page, offset)
+
+    def context_version(self) -> int:
+        """The thread's, at some time after the last frame was copied."""
+        if self._context_version is None:
+            self._context_version = self._memory.pointer(self._version_address)
+        return self._context_version
+
+    def plan(self, saw_generator: bool) -> None:
+        """Ends a walk, and chooses what is `wanted` for the next."""
+        if saw_generator:
+            self._walks_left = _WALKS_TO_FORGET
+            # On 3.10 the snapshot itself copies the frames that were lately seen.
+            pages = [] if self._shapes.layout.thread_chunk is None else list(self._pages)[-_MAX_PAGES_AHEAD:]
+            if pages != self._pages_ahead or self.wanted is _NOTHING:
+                self._pages_ahead = pages
+                spans = [span(page, PAGE_SIZE) for page in pages] + [span(self._version_address, 8)]
+                self.wanted = Spans(b"".join(spans), len(pages) * PAGE_SIZE + 8)
+        elif self._walks_left:
+            self._walks_left -= 1
+            if not self._walks_left:
+                self.forget()
+        self._pages = {}
+
+    def forget(self) -> None:
+        self._pages_ahead, self.wanted = [], _NOTHING
