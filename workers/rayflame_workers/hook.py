@@ -33,7 +33,7 @@ from typing import Any, cast
 
 THREAD_NAME = "rayflame-hook"
 LENGTH = struct.Struct("<I")
-MAX_DEPTH = 1024
+MAX_DEPTH = 2048
 # An abstract socket has no file, so even a killed worker leaves nothing behind. Only Linux has them.
 ABSTRACT_SOCKETS = sys.platform == "linux"
 

@@ -67,7 +67,7 @@ class NativeSampler:
         finally:
             self._release()
         if self._failure:
-            raise NativeError(f"Native frames of process {self._pid} are missing: {self._failure}.")
+            raise NativeError(self._failure)
 
     def stack_at(
         self, ident: int, tid: int, stack: Stack, when: float, span: tuple[float, float]
