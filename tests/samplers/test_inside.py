@@ -155,11 +155,19 @@ def test_no_hook_is_a_read_error(start):
 
 def test_installing_again_changes_nothing_even_from_another_copy(start):
     target = start("""
+        from types import SimpleNamespace as Fake
+        worker = Fake(record_task_log_start=say, record_task_log_end=say)
+        sys.modules["ray._private.worker"] = Fake(global_worker=worker)
         install = load_hook()
-        install(); install(); install("not a pid"); load_hook()(os.getppid())
-        say(*[thread.name for thread in threading.enumerate()])
+        install(); wrapped = worker.record_task_log_end
+        install(); install("not a pid"); load_hook()(os.getppid())
+        say(*[thread.name for thread in threading.enumerate()], worker.record_task_log_end is wrapped)
+        say("ready"); input()
     """)
-    assert target.hear() == "MainThread rayflame-hook"
+    assert target.hear() == "MainThread rayflame-hook True"
+    with connect(target) as reader:
+        assert len(sample(reader)) == 1
+    target.go_on()
     assert target.process.wait(60) == 0
 
 

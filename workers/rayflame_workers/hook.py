@@ -49,14 +49,15 @@ _sockets: set[socket.socket] = set()
 def install(raylet_pid: int | None = None) -> None:
     """Never raises, and may be called again. Without `raylet_pid`, the raylet must be an ancestor."""
     # Kept on `sys`, because this file can be loaded twice: by value and by import.
-    done = vars(sys).setdefault("_rayflame_hook", {})
+    done = vars(sys).setdefault("_rayflame_hook", set())
     for key, step in (
         (("raylet", raylet_pid), partial(_admit_raylet, raylet_pid)),
         ("tasks", _follow_tasks),
         (("socket", os.getpid()), _listen),
     ):
-        if done.setdefault(key, step) is step:
-            with suppress(Exception):
+        with suppress(Exception):
+            if key not in done:
+                done.add(key)
                 step()
 
 
@@ -140,7 +141,7 @@ def _listen() -> None:
         listener.listen()
         _spawn(_accept, listener)
     except Exception:
-        _close_sockets()
+        _hang_up(listener)
 
 
 def _sweep(folder: str) -> None:
