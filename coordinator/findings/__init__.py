@@ -2,14 +2,59 @@
 
 from __future__ import annotations
 
-from coordinator.findings import hotspot
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from coordinator.findings import (
+    blocked_event_loop,
+    cpu_starved,
+    gil_contention,
+    hotspot,
+    overdue,
+    straggler,
+    stuck,
+)
 from coordinator.findings.finding import Finding
 from coordinator.findings.survey import Survey
 from coordinator.profile.model import ProfileData
+from coordinator.profile.wording import counted
 
 __all__ = ["Finding", "find"]
 
+_MOST_OF_A_KIND = 5
+_MOST_HOTSPOTS = 10
+
 
 def find(profile: ProfileData) -> list[Finding]:
-    """Most important first."""
-    return hotspot.find(Survey(profile))
+    """Most important first. The list is short whatever the size of the profile."""
+    survey = Survey(profile)
+    stragglers = list(straggler.find(survey))
+    named = {(each.vertex, each.subtask) for each in stragglers}
+    stragglers += [each for each in overdue.find(survey) if (each.vertex, each.subtask) not in named]
+    still = _worst(stuck.find(survey))
+    # One that used no CPU at all is surely hung. Otherwise, that it is slow is the safer thing to say first.
+    return [
+        *(each for each in still if not each.figures["cpu_seconds"]),
+        *_worst(stragglers),
+        *(each for each in still if each.figures["cpu_seconds"]),
+        *_worst(_joined(blocked_event_loop.find(survey), "subtask")),
+        *_worst(_joined(gil_contention.find(survey), "subtask")),
+        *_worst(_joined(cpu_starved.find(survey), "node")),
+        *_worst(hotspot.find(survey), _MOST_HOTSPOTS),
+    ]
+
+
+def _worst(findings: Iterable[Finding], most: int = _MOST_OF_A_KIND) -> list[Finding]:
+    return sorted(findings, key=lambda each: -each.figures["seconds"])[:most]
+
+
+def _joined(findings: Iterable[Finding], unit: str) -> Iterable[Finding]:
+    """The same fault in many places is one finding: that of the worst, with the number of the others."""
+    alike: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        alike[finding.vertex, finding.frame].append(finding)
+    for group in alike.values():
+        [worst] = _worst(group, 1)
+        more = f" So too: {counted(len(group) - 1, f'more {unit}')}." if len(group) > 1 else ""
+        yield replace(worst, message=worst.message + more, figures={**worst.figures, f"{unit}s": len(group)})

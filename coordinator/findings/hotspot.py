@@ -7,6 +7,7 @@ hotspot, and neither is a parked helper thread or a sleeping driver.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 
 from coordinator.findings.finding import Finding
 from coordinator.findings.survey import Survey
@@ -14,15 +15,13 @@ from coordinator.profile.places import Place
 from coordinator.profile.wording import duration, harmless
 from rayflame_workers.protocol import Frame
 
-_MOST_VERTICES = 10
 _LEAST_SAMPLES = 5
 _LEAST_SHARE = 0.05
 _RUNNERS_UP = 2
 
 
-def find(survey: Survey) -> list[Finding]:
-    found = filter(None, (_hottest(survey, key) for key in survey.profile.vertices))
-    return sorted(found, key=lambda finding: -finding.figures["seconds"])[:_MOST_VERTICES]
+def find(survey: Survey) -> Iterator[Finding]:
+    return filter(None, (_hottest(survey, key) for key in survey.profile.vertices))
 
 
 def _hottest(survey: Survey, key: str) -> Finding | None:

@@ -4,47 +4,49 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from coordinator.findings.finding import Finding
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex
 from coordinator.profile.places import Place, Places
+from coordinator.profile.stacks import Location
 from coordinator.profile.wording import harmless, subtask_name
 from rayflame_workers.protocol import AWAITING, IN_LOOP, ON_CPU, SLOT_SECONDS, WANTS_GIL
 
-_NEVER = 2**32
-_ACTIVE = ON_CPU | WANTS_GIL
+ACTIVE = ON_CPU | WANTS_GIL  # a thread with neither bit is blocked
+
+Process = tuple[str, int]  # node id, pid
 
 
 @dataclass(slots=True, eq=False)
 class Activity:
-    """One subtask. The sums cover the user's code on the threads that run the work itself."""
+    """One subtask. The sums cover the user's code in the work itself, without helper threads."""
 
     key: str
     vertex: Vertex
     subtask: Subtask
     places: dict[Place, int] = field(default_factory=dict)  # samples
-    blocked: dict[Place, int] = field(default_factory=dict)  # those neither running nor wanting to
+    call_seconds: list[float] = field(default_factory=list)  # as sampled, for each attempt
     samples: int = 0
+    blocked: int = 0  # samples
     seconds: float = 0.0
-    start: float = 0.0  # seconds into the window, to the bucket
+    start: float = float("inf")  # seconds into the window, to the bucket
     end: float = 0.0
 
     @property
     def name(self) -> str:
         return subtask_name(self.vertex, self.subtask)
 
-    @property
-    def usual_place(self) -> Place:
-        return max(self.places, key=self.places.__getitem__)
-
-    def finding(self, kind: str, place: Place, message: str, **figures: float) -> Finding:
+    def finding(self, kind: str, place: Place, at: Location, message: str, **figures: float) -> Finding:
+        """`at` is the step of the place's path that the finding names."""
+        frame = place.table.frames[at.frame].name
         node_id = self.subtask.tracks[-1].node_id
-        where = place.frame.name, harmless(message), place.line, node_id
-        return Finding(kind, self.key, self.subtask.index, *where, figures)
+        return Finding(
+            kind, self.key, self.subtask.index, frame, harmless(message), at.line, node_id, figures
+        )
 
 
-@dataclass(slots=True)
-class Strand:
+class Strand(NamedTuple):
     """A track, with what it belongs to."""
 
     activity: Activity
@@ -60,53 +62,63 @@ class Survey:
         # By vertex, in microseconds: where any thread ran, and where the work itself was blocked.
         self.running: dict[str, dict[Place, int]] = {}
         self.blocked: dict[str, dict[Place, int]] = {}
-        # By node and pid.
-        self.processes: dict[tuple[str, int], list[Strand]] = defaultdict(list)
-        self.gil_waits: Counter[tuple[str, int]] = Counter()  # samples
-        self.loops: set[tuple[str, int]] = set()
+        self.processes: dict[Process, list[Strand]] = defaultdict(list)
+        self.gil_waits: Counter[Process] = Counter()  # samples
+        self.loops: dict[Process, None] = {}  # those in which the user's code ran on an event loop
         for key, vertex in profile.vertices.items():
             self.running[key], self.blocked[key] = defaultdict(int), defaultdict(int)
             activities = [self._read(Activity(key, vertex, subtask)) for subtask in vertex.subtasks]
             self.activities[key] = [each for each in activities if each.samples and not each.subtask.folded]
 
     def _read(self, activity: Activity) -> Activity:
-        subtask = activity.subtask
-        strands = [Strand(activity, each, track) for each in subtask.attempts for track in each.tracks]
-        strands += [Strand(activity, None, track) for track in subtask.unattributed]
-        places, counts, blocked_counts = self.places, activity.places, activity.blocked
+        for attempt in activity.subtask.attempts:
+            strands = [Strand(activity, attempt, track) for track in attempt.tracks]
+            activity.call_seconds.append(sum(map(self._add, strands)))
+        outside = sum(self._add(Strand(activity, None, track)) for track in activity.subtask.unattributed)
+        activity.seconds = outside + sum(activity.call_seconds)
+        activity.samples = sum(activity.places.values())
+        return activity
+
+    def _add(self, strand: Strand) -> float:
+        """Returns the seconds that count for the activity."""
+        activity, attempt, track = strand
+        places, counts = self.places, activity.places
         running, blocked = self.running[activity.key], self.blocked[activity.key]
-        first, last, total_micros = _NEVER, 0, 0
-        for strand in strands:
-            track = strand.track
-            is_work = track.role in ("task", "remainder")
-            states = gil_waits = 0
-            for stack, state, slot, count, micros in track:
-                place = places[stack]
-                if state == AWAITING or not place.is_own:
-                    continue
-                states |= state
+        is_work = track.role in ("task", "remainder")
+        # A suspended call is still that call's time. A suspended background coroutine is just parked.
+        is_call = is_work and attempt is not None and activity.vertex.kind == "actor"
+        slots = set()
+        states = gil_waits = blocked_samples = work_micros = 0
+        for stack, state, slot, count, micros in track:
+            place = places[stack]
+            if not place.is_own:
+                continue
+            if state & ACTIVE:
+                running[place] += micros
                 if state & WANTS_GIL:
                     gil_waits += count
-                if state & _ACTIVE:
-                    running[place] += micros
-                elif is_work:
+            elif is_call if state == AWAITING else is_work:
+                blocked_samples += count
+                if state != AWAITING:
                     blocked[place] += micros
-                    blocked_counts[place] = blocked_counts.get(place, 0) + count
-                if is_work:
-                    counts[place] = counts.get(place, 0) + count
-                    total_micros += micros
-                    if slot < first:
-                        first = slot
-                    if slot > last:
-                        last = slot
-            process = track.node_id, track.pid
-            self.processes[process].append(strand)
+            else:
+                continue
+            states |= state
+            if is_work:
+                counts[place] = counts.get(place, 0) + count
+                work_micros += micros
+                slots.add(slot)
+        process = track.node_id, track.pid
+        self.processes[process].append(strand)
+        if track.role != "remainder":  # which stands for many processes
             if gil_waits:
                 self.gil_waits[process] += gil_waits
             if states & IN_LOOP:
-                self.loops.add(process)
-        activity.samples, activity.seconds = sum(counts.values()), total_micros / 1e6
-        bucket = self.profile.bucket_seconds
-        activity.start = first * SLOT_SECONDS // bucket * bucket
-        activity.end = min(last * SLOT_SECONDS // bucket * bucket + bucket, self.profile.seconds)
-        return activity
+                self.loops[process] = None
+        if slots:
+            bucket = self.profile.bucket_seconds
+            activity.blocked += blocked_samples
+            activity.start = min(activity.start, min(slots) * SLOT_SECONDS // bucket * bucket)
+            end = min(max(slots) * SLOT_SECONDS // bucket * bucket + bucket, self.profile.seconds)
+            activity.end = max(activity.end, end)
+        return work_micros / 1e6

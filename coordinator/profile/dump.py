@@ -131,11 +131,12 @@ class Dump:
                     for stack, bits, _, count, micros in track:
                         state = next((name for bit, name in _STATES.items() if bits & bit), "sleeping")
                         group = self._group(stack, track.role == "idle", state)
+                        owner = key, subtask.index, subtask.label, vertex.job_id
+                        task_id, number = (attempt.task_id, attempt.number) if attempt else (None, None)
+                        process = subtask.actor_id, track.node_id, track.pid, track.tid
+                        holds_gil = bool(bits & HOLDS_GIL)
                         thread = Thread(
-                            *(track.thread, state, bool(bits & HOLDS_GIL)),
-                            *(key, subtask.index, subtask.label, vertex.job_id),
-                            *((attempt.task_id, attempt.number) if attempt else (None, None)),
-                            *(subtask.actor_id, track.node_id, track.pid, track.tid, group.stack),
+                            track.thread, state, holds_gil, *owner, task_id, number, *process, group.stack
                         )
                         group.threads.extend([thread] * count)
                         self.threads.extend([thread] * count)

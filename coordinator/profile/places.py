@@ -77,6 +77,13 @@ class Place:
         name = f"`{self.call or self.frame.function}`"
         return f"{name} at {self.position}" if self.position else name
 
+    @property
+    def chain(self) -> str:
+        """The way from the task's function down, such as "`load` > `Event.wait` at train.py:41"."""
+        names = [*dict.fromkeys(self.table.frames[at.frame].function for at in self.path[1:] or self.path)]
+        names = [f"`{name}`" for name in (*names[:1], *names[1:][-2:], self.call) if name]
+        return f"{' > '.join(names)} at {self.position}"
+
     @cached_property
     def frames(self) -> frozenset[int]:
         return frozenset(at.frame for at in self.path)

@@ -77,9 +77,8 @@ def _bad_outcomes(vertex: Vertex) -> str:
 
 def _sampler_lines(profile: ProfileData) -> list[str]:
     nodes = list(profile.nodes.values())
-    lines = [
-        f"  {counted(profile.samples, 'sample')} in {duration(profile.seconds)} on {counted(len(nodes), 'node')}"
-    ]
+    samples = counted(profile.samples, "sample")
+    lines = [f"  {samples} in {duration(profile.seconds)} on {counted(len(nodes), 'node')}"]
     effort = reduce(Effort.plus, (node.effort for node in nodes), Effort())
     if effort.seconds:
         rates = sorted(node.rate for node in nodes if node.effort.seconds)
@@ -87,7 +86,7 @@ def _sampler_lines(profile: ProfileData) -> list[str]:
         samplers = ", ".join(sorted({name for node in nodes for name in node.samplers})) or "none"
         lines += [
             f"  Rate: {1 / profile.interval:.1f} Hz asked, {achieved} Hz achieved. Samplers: {samplers}",
-            f"  Reads: {effort.reads:,}, of which {effort.failed_reads:,} failed and {effort.repaired_reads:,}"
-            f" were repaired. Agent CPU: {effort.cpu_seconds / effort.seconds:.1%} of a core per node",
+            f"  Reads: {effort.reads:,}, {effort.failed_reads:,} failed, {effort.repaired_reads:,} repaired."
+            f" Agent CPU: {effort.cpu_seconds / effort.seconds:.1%} of a core per node",
         ]
     return lines
