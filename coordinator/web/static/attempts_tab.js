@@ -4,7 +4,7 @@ import { nodeLink, taskLink } from "./dashboard.js";
 import { h } from "./dom.js";
 import { micros, seconds, words } from "./format.js";
 import { memo } from "./redraw.js";
-import { subtaskLink } from "./subtasks_tab.js";
+import { subtaskLink } from "./subtask_rows.js";
 import { table } from "./table.js";
 import { eachRow, rowFilter, timeOf } from "./weights.js";
 import { badge, empty, muted } from "./widgets.js";

@@ -2,25 +2,27 @@
 
 import { isDark } from "./theme.js";
 
-// Hue, its spread between functions, and saturation.
+// `spread` is how far hues vary between functions. `lift` makes all kinds look about equally light.
 const KINDS = {
-  user: { label: "Your code", hue: 32, spread: 18, saturation: 96 },
-  library: { label: "Libraries", hue: 158, spread: 24, saturation: 48 },
-  python: { label: "Python", hue: 208, spread: 14, saturation: 66 },
-  ray: { label: "Ray", hue: 258, spread: 16, saturation: 62 },
-  native: { label: "Native", hue: 338, spread: 14, saturation: 62 },
-  mark: { label: "Not code", hue: 220, spread: 0, saturation: 10 },
+  user: { label: "Your code", hue: 32, spread: 18, saturation: 96, lift: 0 },
+  library: { label: "Libraries", hue: 158, spread: 24, saturation: 48, lift: 5 },
+  python: { label: "Python", hue: 208, spread: 14, saturation: 66, lift: 8 },
+  ray: { label: "Ray", hue: 258, spread: 16, saturation: 62, lift: 11 },
+  native: { label: "Native", hue: 338, spread: 14, saturation: 62, lift: 9 },
+  mark: { label: "Not code", hue: 220, spread: 0, saturation: 10, lift: 9 },
 };
+const LARGE_CHANGE = 0.1;
+
 const styleOf = (kind) => KINDS[kind] ?? KINDS.mark;
 
 export const kindLabel = (kind) => styleOf(kind).label;
 
 export function frameColor({ kind, hash = 0x8080 }) {
-  const { hue, spread, saturation } = styleOf(kind);
+  const { hue, spread, saturation, lift } = styleOf(kind);
   const shade = ((hash >>> 8) & 255) / 255 - 0.5;
   const ownHue = hue + spread * ((hash & 255) / 255 - 0.5);
-  if (isDark()) return `hsl(${ownHue} ${saturation * 0.66}% ${34 + shade * 6}%)`;
-  return `hsl(${ownHue} ${saturation}% ${(kind === "user" ? 72 : 79) + shade * 7}%)`;
+  const [vividness, lightness] = isDark() ? [0.76, 61] : [1, 72];
+  return `hsl(${ownHue} ${saturation * vividness}% ${lightness + lift + shade * 7}%)`;
 }
 
 export function kindLegend(frames) {
@@ -29,11 +31,12 @@ export function kindLegend(frames) {
   return kinds.map((kind) => ({ label: kindLabel(kind), color: frameColor({ kind }) }));
 }
 
-/** Red for a share that grew and blue for one that shrank, the stronger the more. */
+/** Red for a share that grew and blue for one that shrank. Noise, being small on one count, stays pale. */
 export function changeColor(share, before) {
-  const change = (share - before) / (share + before);
-  const strength = Math.abs(change) ** 0.75;
-  const [grey, full] = isDark() ? ["#3a404b", ["#2563b8", "#b93a32"]] : ["#e3e6eb", ["#6fadf7", "#fa8578"]];
+  const change = share - before;
+  const [relative, absolute] = [Math.abs(change) / (share + before), Math.abs(change) / LARGE_CHANGE];
+  const strength = Math.sqrt(relative * Math.min(1, absolute));
+  const [grey, full] = isDark() ? ["#9ba2af", ["#549cf5", "#f56f61"]] : ["#e3e6eb", ["#6fadf7", "#fa8578"]];
   return `color-mix(in oklab, ${full[Number(change > 0)]} ${Math.round(strength * 100)}%, ${grey})`;
 }
 

@@ -113,7 +113,12 @@ function groupCard(group, matches) {
     );
   const page = group.stack.some(isHit) ? group.stack.length : FRAMES_PER_PAGE;
   const [frames, moreFrames] = paged(`frames ${group.index}`, group.stack.toReversed(), frameRow, page);
-  const [threads, moreThreads] = paged(`threads ${group.index}`, group.shown, threadRow, THREADS_PER_PAGE);
+  const [threads, moreThreads] = paged(
+    `threads ${group.index}`,
+    group.shown,
+    (thread) => threadRow(thread, group),
+    THREADS_PER_PAGE,
+  );
   return h(
     "article.card",
     h(
@@ -130,14 +135,16 @@ function groupCard(group, matches) {
   );
 }
 
-function threadRow(thread) {
+function threadRow(thread, group) {
   const name = [muted(`#${thread.subtask} `), thread.label, " ", muted(thread.name)];
-  const details = `${thread.vertex}, thread ${thread.tid}${thread.attempt == null ? "" : `, attempt ${thread.attempt}`}`;
+  const attempt = thread.attempt === null ? "" : `, attempt ${thread.attempt}`;
+  const details = `${thread.vertex}, thread ${thread.tid}${attempt}`;
   return h(
     "li.spread",
     h(
       "span.named",
       h("span.clip", { title: details }, name),
+      thread.state !== group.state && badge(words(thread.state), TONES[thread.state]),
       thread.holds_gil && badge("Holds the GIL", "warn"),
     ),
     h("span.named.muted", workLink(thread, thread.job_id), `pid ${thread.pid} on`, nodeLink(thread.node_id)),

@@ -15,7 +15,7 @@ export function sentence(text) {
   return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
 }
 
-function firstFew(noun, items, draw) {
+function firstFew(noun, items, draw, onclick) {
   const open = unfolded.has(noun);
   const toggle = () => {
     if (!unfolded.delete(noun)) unfolded.add(noun);
@@ -28,6 +28,7 @@ function firstFew(noun, items, draw) {
     { "aria-label": `${noun}s` },
     h(
       "ul",
+      { onclick },
       (open ? items : items.slice(0, FIRST_FEW)).map((item) => h("li", draw(item))),
     ),
     rest > 0 && button(text, toggle, { class: "quiet", "aria-expanded": open }),
@@ -35,7 +36,11 @@ function firstFew(noun, items, draw) {
 }
 
 export function findingList(findings) {
-  return findings.length > 0 && firstFew("Finding", findings, findingLink);
+  return findings.length > 0 && firstFew("Finding", findings, findingLink, revealGraph);
+}
+
+function revealGraph() {
+  requestAnimationFrame(() => document.querySelector(".flame")?.scrollIntoView({ block: "nearest" }));
 }
 
 function findingLink({ kind, vertex, subtask, frame, message, node_id: node }) {

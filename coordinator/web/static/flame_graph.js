@@ -10,6 +10,7 @@ import { describeBranch, tooltipContent } from "./frame_facts.js";
 import { memo } from "./redraw.js";
 import { branchKey, isWithin } from "./tree.js";
 
+const ROWS_ABOVE_FOCUS = 6;
 const graphs = new WeakMap();
 
 /** `scene` is `{tree, zoom, frame, search}`. */
@@ -70,7 +71,7 @@ class FlameGraph {
     canvas.style.height = `${Math.min(height, scroller.clientHeight)}px`;
     const y = focus.depth * ROW_PIXELS - scroller.scrollTop;
     if (revealFocus && (y < 0 || y + 2 * ROW_PIXELS > scroller.clientHeight)) {
-      scroller.scrollTop += y - scroller.clientHeight / 3;
+      scroller.scrollTop = (focus.depth - ROWS_ABOVE_FOCUS) * ROW_PIXELS;
     }
     const outlined = focus.frame === scene.frame || canvas.matches(":focus-visible");
     paint(canvas, this.rows, scroller.scrollTop, scene, outlined && focus);
@@ -106,7 +107,7 @@ class FlameGraph {
   press(event) {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const { focus, scene } = this;
-    const row = (this.rows[focus.depth] ?? []).map((box) => box.branch);
+    const row = (this.rows[focus.depth] ?? []).flatMap((box) => box.crowd ?? box.branch);
     const move = (branch) => branch && this.choose(branch, scene.zoom, { replace: true });
     const action = {
       ArrowUp: () => move(focus.parent),

@@ -8,6 +8,7 @@ import { MATCHES } from "./tree.js";
 export const ROW_PIXELS = 22;
 const NARROWEST_PIXELS = 3;
 const PADDING_PIXELS = 6;
+const INK = "#15181e"; // boxes are light in both themes, unless they are faded
 const LIGHT = { text: "#1b1f27", crowd: "#d5d9e0", found: "#e8590c" };
 const DARK = { text: "#f4f5f7", crowd: "#3a404b", found: "#ffa24d" };
 
@@ -51,18 +52,20 @@ export function paint(canvas, rows, top, { tree, zoom, frame, search }, focus) {
       const { branch, crowd } = box;
       const x = Math.round(box.left);
       const wide = Math.max(1, Math.round(box.left + box.width) - x - 1);
+      const members = crowd ?? [branch];
       const found =
-        search && (crowd?.some((b) => search.marks[b.index]) ?? search.marks[branch.index] === MATCHES);
+        search &&
+        members.some(({ index }) => (crowd ? search.marks[index] : search.marks[index] === MATCHES));
       const faded = search ? !found : depth < zoom.depth;
       pen.globalAlpha = faded ? 0.3 : 1;
       pen.fillStyle = crowd ? inks[found ? "found" : "crowd"] : fillOf(tree, branch);
       shape(pen, x, y, wide, 0).fill();
-      if (crowd) continue;
-      pen.fillStyle = inks.text;
-      if (wide > 28) label(pen, tree, branch, x, y, wide, faded ? 0.55 : 1);
-      if (branch !== focus && branch.frame !== frame) continue;
+      pen.fillStyle = faded ? inks.text : INK;
+      if (!crowd && wide > 28) label(pen, tree, branch, x, y, wide, faded ? 0.55 : 1);
+      const focused = members.includes(focus);
+      if (!focused && !members.some((each) => each.frame === frame)) continue;
       pen.globalAlpha = 1;
-      pen.lineWidth = branch === focus ? 2 : 1;
+      pen.lineWidth = focused ? 2 : 1;
       shape(pen, x, y, wide, pen.lineWidth / 2).stroke();
     }
   }
@@ -95,7 +98,7 @@ function label(pen, { weights, before }, branch, x, y, width, alpha) {
     return;
   }
   pen.fillText(func, left, middle);
-  pen.globalAlpha = alpha * 0.68;
+  pen.globalAlpha = alpha * 0.72;
   const share = branch.micros / weights.total;
   const figure = before ? points(share - branch.before / before.total) : percent(share);
   room -= measure(figure);

@@ -8,7 +8,7 @@ import { matcher, micros, percent } from "./format.js";
 import { framePanel } from "./frame_panel.js";
 import { memo } from "./redraw.js";
 import { rayFramesOption } from "./sample_controls.js";
-import { branchByKey, buildTree, searchTree } from "./tree.js";
+import { branchByKey, buildTree, MATCHES, searchTree } from "./tree.js";
 import { button, checkbox, chip, empty, legend, searchBox } from "./widgets.js";
 
 const KEYS = [
@@ -32,7 +32,7 @@ export function flameTab(selection) {
   return [
     h(
       "div.toolbar",
-      searchBox("Search frames"),
+      searchBox("Search frames", () => search && selectNextMatch(tree, search, frame)),
       h("span.matched", { role: "status" }, search && matchedShare(search, weights)),
       h("span.grow"),
       Boolean(callers) && chip(`Callers of ${callers.func}`, { callers: null, zoom: null }),
@@ -51,6 +51,14 @@ export function flameTab(selection) {
     ),
     framePanel(selection),
   ];
+}
+
+/** Steps through the matching functions, widest first. */
+function selectNextMatch({ branches }, { marks }, selected) {
+  const matching = branches.filter(({ index }) => marks[index] === MATCHES).sort((a, b) => b.size - a.size);
+  const frames = [...new Set(matching.map((branch) => branch.frame))];
+  const next = frames[(frames.indexOf(selected) + 1) % frames.length];
+  if (next) change({ frame: next.name, zoom: null }, { replace: true });
 }
 
 function matchedShare(search, weights) {

@@ -1,5 +1,6 @@
 // Under the graph: the selected function over all its callers, and who spends time in it.
 
+import { activityChart } from "./activity.js";
 import { change, changed, link } from "./address.js";
 import { frameColor } from "./colors.js";
 import { h } from "./dom.js";
@@ -7,10 +8,9 @@ import { count, integer, micros, percent } from "./format.js";
 import { figures, frameTitle, hotLines } from "./frame_facts.js";
 import { functionRows } from "./functions_tab.js";
 import { memo } from "./redraw.js";
-import { scopeView, subtaskName } from "./selection.js";
-import { outlierBadges, selectedFrameTimes, subtaskRows } from "./subtask_rows.js";
+import { outlierBadges, selectedFrameTimes, subtaskLink, subtaskRows } from "./subtask_rows.js";
 import { frameTimes } from "./weights.js";
-import { button, meter, muted, swatch } from "./widgets.js";
+import { button, meter, swatch } from "./widgets.js";
 
 const LISTED = 8;
 
@@ -18,8 +18,11 @@ const baselineTime = memo((before, frame) => before && frameTimes(before, frame)
 const hottest = memo((rows) => rows.filter((row) => row.self).sort((a, b) => b.self - a.self));
 
 export function framePanel(selection) {
-  const details = selection.frame ? selectedFrame(selection) : hottestFunctions(selection);
-  return h("div.panel", details, spenders(selection));
+  const parts = selection.frame ? [selectedFrame, spenders] : [hottestFunctions, sideBySide];
+  return h(
+    "div.panel",
+    parts.map((part) => part(selection)),
+  );
 }
 
 function selectedFrame({ frame, weights, before }) {
@@ -55,35 +58,37 @@ function hottestFunctions({ weights, before }) {
       h("span.number", percent(self / weights.total)),
     );
   const rows = hottest(functionRows(weights, before)).slice(0, LISTED).map(row);
-  return h("section", h("div", h("h4", "Most self time"), h("ul.bars", rows)));
+  return h("section", h("div", h("h2.minor", "Most self time"), h("ul.bars", rows)));
 }
 
 function spenders(selection) {
-  const { frame, scope } = selection;
-  const time = (row) => (frame ? row.inFrame : row.time);
   const rows = subtaskRows(selection)
-    .filter(time)
-    .sort((a, b) => time(b) - time(a));
-  const row = (each) => {
-    const { subtask } = each;
-    const props = { class: "clip", title: subtask.vertex.key, "aria-current": subtask === scope.subtask };
-    const name = link(changed(scopeView(subtask.vertex, subtask)), props, subtaskName(subtask));
-    const bar = meter(time(each) / time(rows[0]), subtask.outliers.length ? "var(--bad)" : undefined);
-    return h("li", h("span.named", name, outlierBadges(subtask)), bar, h("span.number", micros(time(each))));
-  };
-  const title = frame ? "Who spends time in it" : "Time by subtask";
-  const extent = `${integer(rows.length)} of ${count(scope.peers.length, "subtask")}`;
+    .filter((row) => row.inFrame)
+    .sort((a, b) => b.inFrame - a.inFrame);
+  const cells = ({ inFrame, subtask }) => [
+    meter(inFrame / rows[0].inFrame, subtask.outliers.length ? "var(--bad)" : undefined),
+    h("span.number", micros(inFrame)),
+  ];
+  const extent = `${integer(rows.length)} of ${count(selection.scope.peers.length, "subtask")}`;
+  return subtaskList("Who spends time in it", extent, selection.scope, rows, cells);
+}
+
+function sideBySide(selection) {
+  const rows = subtaskRows(selection).filter((row) => row.time);
+  const { bar, key } = activityChart(selection, rows);
+  const cells = (row) => [bar(row), h("span.number", micros(row.time))];
+  const extent = count(selection.scope.peers.length, "subtask");
+  return subtaskList("Side by side", extent, selection.scope, rows, cells, key);
+}
+
+function subtaskList(title, extent, scope, rows, cells, footer) {
+  const line = (row) =>
+    h("li", h("span.named", subtaskLink(row.subtask, scope), outlierBadges(row.subtask)), cells(row));
+  const all = link(changed({ tab: "subtasks", sort: null }), { class: "muted small" }, `${extent} →`);
+  const list = h("ul.bars", rows.slice(0, LISTED).map(line));
   return h(
     "section",
     { "aria-label": title },
-    h(
-      "div",
-      h(
-        "div.spread",
-        h("h4", title),
-        link(changed({ tab: "subtasks", sort: null }), {}, muted(`${extent} →`)),
-      ),
-      h("ul.bars", rows.slice(0, LISTED).map(row)),
-    ),
+    h("div", h("div.spread", h("h2.minor", title), all), list, footer),
   );
 }

@@ -59,7 +59,7 @@ function jobCard(job, nodeName) {
     h("th.number", "Running"),
     h("th.number", "Pending"),
   ];
-  const head = h("thead", h("tr", titles, h("th", "Nodes"), h("th", { "aria-label": "Actions" })));
+  const head = h("thead", h("tr", titles, h("th", "Nodes"), h("th", h("span.unseen", "Actions"))));
   return h(
     "section.card",
     { "aria-label": `Job ${job.job_id}` },

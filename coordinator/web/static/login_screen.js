@@ -1,11 +1,12 @@
 // Trades a printed link's code, or Ray's token, for a cookie.
 
 import { change, state } from "./address.js";
-import { api } from "./api.js";
+import { api, session } from "./api.js";
+import { dashboardUrl } from "./dashboard.js";
 import { h } from "./dom.js";
 import { redraw } from "./redraw.js";
 import { resource } from "./resources.js";
-import { alertBar, loading } from "./widgets.js";
+import { alertBar, empty, loading } from "./widgets.js";
 
 let refusal = null;
 
@@ -31,6 +32,10 @@ function forgetRefusal() {
 }
 
 export function loginScreen() {
+  if (session.through_dashboard) {
+    const there = h("a", { href: dashboardUrl(), target: "_top" }, "Log in to Ray's dashboard");
+    return h("div.card", empty("Your login has ended", there, ", then open this page again."));
+  }
   const onsubmit = async (event) => {
     event.preventDefault();
     await logIn({ token: event.target.elements.token.value.trim() });

@@ -12,7 +12,7 @@ const CPU_KINDS = [
   { key: "system", label: "System", color: "var(--system)" },
   { key: "iowait", label: "I/O wait", color: "var(--series-0)" },
   { key: "interrupts", label: "Interrupts", color: "var(--series-2)" },
-  { key: "steal", label: "Steal", color: "var(--bad)" },
+  { key: "steal", label: "Steal", color: "var(--queued)" },
 ];
 
 const allCpu = (stretch) => sum(CPU_KINDS, ({ key }) => stretch[key]) + stretch.idle;

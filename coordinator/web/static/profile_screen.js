@@ -9,7 +9,7 @@ import { integer } from "./format.js";
 import { functionsTab } from "./functions_tab.js";
 import { nodesTab } from "./nodes_tab.js";
 import { profileHeading } from "./profile_heading.js";
-import { comparison, noSamples, sampleControls } from "./sample_controls.js";
+import { comparison, comparisonChoice, limitChips, noSamples, viewChoice } from "./sample_controls.js";
 import { scopeList } from "./scope_list.js";
 import { currentSelection } from "./selection.js";
 import { isExport, profileSource } from "./sources.js";
@@ -57,15 +57,19 @@ function workspace(status, profile, other) {
   };
   const { missing } = selection.scope;
   const window = (status.state === "sampling" && status.window) || profile.seconds;
-  const usesSamples = tab.name !== "nodes";
+
   return h(
     "div.workspace",
     scopeList(selection),
     h(
       "div.card",
-      h("nav.tabs", { "aria-label": "Tabs" }, TABS.map(tabLink)),
-      usesSamples && sampleControls(selection),
-      usesSamples && timeline(selection, window),
+      h(
+        "header",
+        h("nav.tabs.grow", { "aria-label": "Tabs" }, TABS.map(tabLink)),
+        limitChips(selection),
+        tab.compares && comparisonChoice(selection),
+      ),
+      tab.name !== "nodes" && h("div.toolbar.samples", viewChoice(selection), timeline(selection, window)),
       alertBar(missing && `This profile has no ${missing}, so this is ${selection.scope.name}.`),
       tab.compares && comparisonNote(selection, other),
       h(

@@ -20,26 +20,23 @@ export function comparison() {
   return hasEmbeddedBaseline && state.against !== "nothing" ? "baseline" : null;
 }
 
-export function sampleControls({ profile, view, scope }) {
+export function viewChoice({ view }) {
   const viewButton = ([name, [text, title]]) =>
     button(text, () => change({ view: name === "full" ? null : name }), {
       title,
       "aria-pressed": name === view,
     });
-  const range =
-    (state.from || state.to) && `${state.from ?? 0} s to ${state.to ? `${state.to} s` : "the end"}`;
-  return h(
-    "div.toolbar",
-    h("span.segmented", { role: "group", "aria-label": "View" }, Object.entries(VIEWS).map(viewButton)),
-    Boolean(scope.attempt) && chip(`Attempt ${scope.attempt.task_id.slice(0, 8)}`, { attempt: null }),
-    Boolean(state.node) && chip(`Node ${profile.nodeName(state.node)}`, { node: null }),
-    Boolean(range) && chip(range, { from: null, to: null }),
-    h("span.grow"),
-    comparisonChoice(profile, scope),
-  );
+  return h("span.segmented", { role: "group", "aria-label": "View" }, Object.entries(VIEWS).map(viewButton));
 }
 
-function comparisonChoice(profile, { subtask, vertex }) {
+export function limitChips({ profile, scope }) {
+  return [
+    Boolean(scope.attempt) && chip(`Attempt ${scope.attempt.task_id.slice(0, 8)}`, { attempt: null }),
+    Boolean(state.node) && chip(`Node ${profile.nodeName(state.node)}`, { node: null }),
+  ];
+}
+
+export function comparisonChoice({ profile, scope: { subtask, vertex } }) {
   const others = isExport ? [] : (profileList().value ?? []);
   const nothing = hasEmbeddedBaseline ? "nothing" : "";
   const options = [

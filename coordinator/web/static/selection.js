@@ -4,8 +4,6 @@ import { state } from "./address.js";
 import { memo } from "./redraw.js";
 import { rowFilter, weigh } from "./weights.js";
 
-export const subtaskName = ({ index, label }) => `#${index} ${label}`;
-
 /** The changes to the address that show a vertex, a subtask or an attempt. */
 export function scopeView(vertex, subtask, attempt) {
   const against = state.against === "rest" && !subtask ? null : state.against;
@@ -22,7 +20,7 @@ const findScope = memo((profile, vertexKey, index, attemptKey) => {
     attemptKey && !attempt && `attempt ${attemptKey}`,
   ].find(Boolean);
   const { tracks } = attempt ?? subtask ?? vertex ?? profile;
-  const name = subtask ? subtaskName(subtask) : (vertex?.key ?? "All vertices");
+  const name = subtask ? `#${subtask.index} ${subtask.label}` : (vertex?.key ?? "All vertices");
   return { vertex, subtask, attempt, missing, tracks, name, peers: (vertex ?? profile).subtasks };
 });
 

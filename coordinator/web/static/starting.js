@@ -1,6 +1,6 @@
 // The options of the next profile, and the buttons that start one.
 
-import { go, link } from "./address.js";
+import { go, link, state } from "./address.js";
 import { api, session } from "./api.js";
 import { h } from "./dom.js";
 import { redraw } from "./redraw.js";
@@ -24,7 +24,7 @@ async function start(label, target) {
     const { id } = await api.start({ ...target, max, interval, ...(options.native && { native: true }) });
     go({ profile: id });
   } catch (error) {
-    failure = error.message;
+    failure = { message: error.message, view: state };
   }
   starting = null;
   scrollTo(0, 0);
@@ -63,5 +63,5 @@ export function startNotices() {
   const reason =
     "This cluster has no token, so a request through Ray's dashboard may not start sampling. " +
     "Use rayflame's own port, or have the operator allow it.";
-  return [forbidden() && h("p.notice", reason), alertBar(failure)];
+  return [forbidden() && h("p.notice", reason), alertBar(failure?.view === state && failure.message)];
 }

@@ -1,9 +1,11 @@
-// Each subtask's time, in all and in the selected frame.
+// What lists of subtasks share: each one's time, in all and in the selected frame, its link and its marks.
 
+import { changed, link } from "./address.js";
 import { words } from "./format.js";
 import { memo } from "./redraw.js";
+import { scopeView } from "./selection.js";
 import { frameTimes, timeOf } from "./weights.js";
-import { badge } from "./widgets.js";
+import { badge, muted } from "./widgets.js";
 
 export const selectedFrameTimes = memo(frameTimes);
 
@@ -13,17 +15,32 @@ const timesOf = memo((profile, subtasks, filter) =>
 
 const rowsOf = memo((profile, subtasks, filter, stacks) => {
   const times = timesOf(profile, subtasks, filter);
-  return subtasks.map((subtask, at) => ({
+  const rows = subtasks.map((subtask, at) => ({
     subtask,
     time: times[at],
     inFrame: stacks ? timeOf(profile, subtask.tracks, filter, stacks) : 0,
     class: subtask.outliers.length ? "outlier" : null,
   }));
+  return rows.sort((a, b) => b.subtask.outliers.length - a.subtask.outliers.length);
 });
 
-/** For all subtasks of the vertex, even when one is selected: the point is to compare them. */
+/** Outliers first. For all subtasks of the vertex even when one is selected, since they are to compare. */
 export function subtaskRows({ profile, scope, filter, weights, frame }) {
   return rowsOf(profile, scope.peers, filter, frame && selectedFrameTimes(weights, frame).stacks);
+}
+
+/** A link to the flame graph of a subtask, or of one of its attempts. */
+export function subtaskLink(subtask, scope, attempt) {
+  const view = changed({ ...scopeView(subtask.vertex, subtask, attempt), tab: null, sort: null });
+  const current = subtask === scope.subtask && attempt === scope.attempt;
+  const vertex = !scope.vertex && subtask.label !== subtask.vertex.key && muted(` ${subtask.vertex.key}`);
+  return link(
+    view,
+    { class: "clip", title: subtask.label, "aria-current": current },
+    muted(`#${subtask.index} `),
+    subtask.label,
+    vertex,
+  );
 }
 
 export function outlierBadges({ outliers }) {

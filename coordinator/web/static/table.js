@@ -7,12 +7,14 @@ import { redraw } from "./redraw.js";
 import { button, muted } from "./widgets.js";
 
 const PAGE = 100;
+const FOOTER_ROWS = 2; // hiding no more than this would save no room
 const limits = new Map();
 const collator = new Intl.Collator("en", { numeric: true });
 
 /** The first of `items`, drawn by `draw`, and a footer that offers more. `name` tells lists apart. */
 export function paged(name, items, draw, page = PAGE) {
-  const limit = limits.get(name) ?? page;
+  const allowed = limits.get(name) ?? page;
+  const limit = items.length > allowed + FOOTER_ROWS ? allowed : items.length;
   const showMore = () => {
     limits.set(name, limit + page * 4);
     redraw();
@@ -48,7 +50,7 @@ function sorted(rows, value, descending) {
 
 function heading({ key, title, hint, firstOrder = `-${key}`, class: kind }, order) {
   const props = { scope: "col", class: kind, title: hint };
-  if (!key) return h("th", props, title);
+  if (!key) return h("th", props, title || h("span.unseen", "Actions"));
   const direction = { [key]: "ascending", [`-${key}`]: "descending" }[order];
   const next = { ascending: `-${key}`, descending: key }[direction] ?? firstOrder;
   return h(

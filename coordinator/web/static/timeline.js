@@ -1,11 +1,11 @@
 // Samples over the window, a column per time bucket. Drag or use the arrow keys to select a range.
 
-import { change } from "./address.js";
+import { change, state } from "./address.js";
 import { h } from "./dom.js";
 import { micros } from "./format.js";
 import { memo } from "./redraw.js";
 import { eachRow } from "./weights.js";
-import { legend } from "./widgets.js";
+import { chip, legend } from "./widgets.js";
 
 const RUNNING = { label: "On CPU", color: "var(--running)" };
 const WAITING = { label: "Off CPU", color: "var(--waiting)" };
@@ -20,11 +20,11 @@ const columnsOf = memo((profile, tracks, filter, window) => {
   };
   // A window overruns by a moment, which should not cost an empty column.
   reach(Math.max(1, Math.round(window / profile.bucket_seconds)));
-  eachRow(profile, tracks, { ...filter, firstSlot: 0, endSlot: Infinity }, (_, time, __, state, slot) => {
+  eachRow(profile, tracks, { ...filter, firstSlot: 0, endSlot: Infinity }, (_, time, __, bits, slot) => {
     const at = Math.floor((slot * profile.slot_seconds) / profile.bucket_seconds);
     reach(at + 1);
     columns[at].total += time;
-    if ((state & mask) === wanted) columns[at].running += time;
+    if ((bits & mask) === wanted) columns[at].running += time;
   });
   return columns;
 });
@@ -60,10 +60,11 @@ export function timeline({ profile, scope, filter }, window) {
     else if (first + move >= 0 && last + move < columns.length) selectRange(first + move, last + move);
   }
 
+  const rangeText = (from, to) => `${from * step} s to ${(to + 1) * step} s`;
   const column = ({ running, total }, at) => {
     const part = (time, { color }) =>
       h("span", { style: `height:${(time / tallest) * 100}%;background:${color}` });
-    const title = `${at * step} s to ${(at + 1) * step} s: ${micros(total)}, of which ${micros(running)} on CPU`;
+    const title = `${rangeText(at, at)}: ${micros(total)}, of which ${micros(running)} on CPU`;
     const props = { title, class: (at < first || at > last) && "outside" };
     return h("span", props, part(total - running, WAITING), part(running, RUNNING));
   };
@@ -74,7 +75,7 @@ export function timeline({ profile, scope, filter }, window) {
     "aria-valuemin": 0,
     "aria-valuemax": columns.length * step,
     "aria-valuenow": first * step,
-    "aria-valuetext": `${first * step} s to ${(last + 1) * step} s`,
+    "aria-valuetext": rangeText(first, last),
     onkeydown,
     onpointerdown(event) {
       if (event.button !== 0) return;
@@ -92,7 +93,9 @@ export function timeline({ profile, scope, filter }, window) {
     h(
       "div.spread.small",
       h("span", "0 s"),
-      h("span.legend", legend([RUNNING, WAITING]), "Drag to select a range"),
+      state.from || state.to
+        ? chip(rangeText(first, last), { from: null, to: null })
+        : h("span.legend", legend([RUNNING, WAITING]), "Drag to select a range"),
       h("span", `${columns.length * step} s`),
     ),
   );

@@ -13,7 +13,7 @@ export function card(title, extra, ...children) {
 }
 
 export function empty(title, ...explanation) {
-  return h("div.empty", h("h3", title), h("p", explanation));
+  return h("div.empty", h("h2", title), h("p", explanation));
 }
 
 export function loading(text) {
@@ -31,7 +31,7 @@ export function whenLoaded(source, subject, content) {
   return h(
     "div.empty",
     { role: "alert" },
-    h("h3", `Could not load ${subject}`),
+    h("h2", `Could not load ${subject}`),
     h("p", source.error.message),
     button("Try again", source.reload),
   );
@@ -79,7 +79,7 @@ export function select(label, value, options, onchange) {
   return h("label.field", muted(label), h("select", props, choices));
 }
 
-export function searchBox(label) {
+export function searchBox(label, onEnter) {
   return h("input.search", {
     type: "search",
     placeholder: `${label}  ( / )`,
@@ -87,6 +87,7 @@ export function searchBox(label) {
     "aria-keyshortcuts": "/",
     spellcheck: "false",
     value: state.search ?? "",
+    onkeydown: (event) => void (event.key === "Enter" && onEnter?.()),
     oninput: (event) => change({ search: event.target.value }, { replace: true }),
   });
 }

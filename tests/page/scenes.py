@@ -1,0 +1,107 @@
+"""Profiles with figures that are easy to work out in one's head."""
+
+from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, Problem
+from tests.support.profiles import JOB, NODE, batch, call, frame, node_usage, profile, row, task, trace, track
+
+OTHER_NODE = "b2" * 28
+SLOW_RANK = 2
+RUNNING, SLEEPING = ON_CPU | HOLDS_GIL, 0
+
+MAIN_LOOP = frame("main_loop", "ray/_private/worker.py", 1000, "ray")
+GET = frame("get", "ray/_private/worker.py", 2800, "ray")
+LOADS = frame("loads", "json/__init__.py", 299, "python")
+MATMUL = frame("matmul", "numpy/linalg.py", 70, "library")
+STEP = frame("Trainer.step", "train.py", 20)
+CHECKPOINT = frame("checkpoint", "train.py", 30)
+BARRIER = frame("barrier", "train.py", 40)
+SHARD = frame("shard", "job.py", 5)
+PARSE = frame("parse", "job.py", 10)
+SCORE = frame("score", "job.py", 50)
+
+
+def nothing(*problems):
+    return profile(batch(problems=problems))
+
+
+def one_task(*rows, **options):
+    return profile(batch(track(task(0), *rows)), **options)
+
+
+def shards():
+    """200 samples. Subtask 0: parse 60 (20 of them in loads), score 40. Subtask 1: parse 20, score 80."""
+    first = track(
+        task(0),
+        row(trace(MAIN_LOOP, SHARD, (PARSE, 11)), 30, RUNNING, slot=0),
+        row(trace(MAIN_LOOP, SHARD, (PARSE, 12)), 10, RUNNING, slot=1),
+        row(trace(MAIN_LOOP, SHARD, (PARSE, 12), LOADS), 20, RUNNING, slot=2),
+        row(trace(MAIN_LOOP, SHARD, SCORE, MATMUL), 40, ON_CPU, slot=7),
+        row(trace(SHARD, "fetch"), 7, AWAITING, slot=7),
+        user=4.0,
+        system=0.5,
+        queued=0.5,
+    )
+    second = track(
+        task(1),
+        row(trace(MAIN_LOOP, SHARD, (PARSE, 11)), 20, SLEEPING, slot=0),
+        row(trace(MAIN_LOOP, SHARD, SCORE, MATMUL), 70, ON_CPU, slot=8),
+        row(trace(MAIN_LOOP, SHARD, SCORE, LOADS), 10, RUNNING, slot=9),
+        user=4.0,
+        waiting=1.0,
+    )
+    busy = node_usage(user=9.0, system=1.0, idle=10.0, bytes_received=5 * 2**20)
+    made = profile(batch(first, usage=busy), batch(second, node=OTHER_NODE))
+    made.nodes[NODE].hostname, made.nodes[OTHER_NODE].hostname = "alpha", "beta"
+    return made
+
+
+def training():
+    """Eight ranks. One writes a checkpoint while the others wait for it."""
+
+    def rank(index):
+        late = trace(STEP, CHECKPOINT) if index == SLOW_RANK else trace(STEP, BARRIER, GET)
+        rows = [row(trace(STEP, MATMUL), 2, ON_CPU, slot) for slot in range(10)]
+        rows += [row(late, 8, SLEEPING, slot) for slot in range(10)]
+        return track(call(index), *rows, user=1.0, waiting=4.0)
+
+    lost = Problem("node_lost", "A node was lost after 2 s, so its later samples are missing.", OTHER_NODE)
+    return profile(batch(*map(rank, range(8)), problems=[lost]), profile_id="1" * 16)
+
+
+def snapshot():
+    ranks = [
+        track(
+            call(index),
+            row(trace(STEP, CHECKPOINT) if index == SLOW_RANK else trace(STEP, BARRIER, GET), 1, 0),
+        )
+        for index in range(8)
+    ]
+    idle = track(call(0, None), row(trace(MAIN_LOOP), 1, SLEEPING), thread="flusher", tid=7, role="idle")
+    return profile(batch(*ranks, idle))
+
+
+def targets():
+    def vertex(name, kind, target, works):
+        subtasks = [
+            {"label": w.label, "task_id": w.task_id, "actor_id": w.actor_id, "node_id": NODE, "pid": w.pid}
+            for w in works
+        ]
+        running = len(works) if target else 0
+        return {
+            "name": name,
+            "target": target,
+            "kind": kind,
+            "running": running,
+            "pending": 0,
+            "subtasks": subtasks,
+        }
+
+    vertices = [
+        vertex("shard", "task", f"shard@{JOB}", [task(0), task(1)]),
+        vertex("Cache", "idle_actor", None, [call(0, None, label="Cache")]),
+    ]
+    return {
+        "jobs": [{"job_id": JOB, "entrypoint": "python job.py", "vertices": vertices}],
+        "nodes": [{"node_id": NODE, "hostname": "alpha", "address": "10.0.0.1", "head": True, "running": 2}],
+        "pending": 0,
+        "complete": True,
+    }
