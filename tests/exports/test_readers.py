@@ -8,12 +8,12 @@ from xml.etree import ElementTree
 
 import jsonschema
 import pytest
-from playwright.sync_api import sync_playwright
 
 from coordinator.profile.exports import chrome, folded, pprof, save, speedscope
 from rayflame_workers.protocol import Frame
 from tests.exports import tools
 from tests.exports.samples import OTHER_NODE, awkward_profile, flame_stacks
+from tests.support.browser import launch, open_page
 from tests.support.profiles import INTERVAL, JOB, NODE, profile
 
 PROFILE = awkward_profile()
@@ -22,24 +22,21 @@ PROFILE = awkward_profile()
 @pytest.fixture(scope="module")
 def open_in_speedscope(tmp_path_factory):
     """Opens an export in the real app, and returns the profiles as the app itself saves them."""
-    app, executable = tools.speedscope_file("index.html"), tools.program("chromium", "google-chrome")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable)
+    app = tools.speedscope_file("index.html")
+    with launch() as browser:
 
         def open_export(source, name):
             path = tmp_path_factory.mktemp("export") / name
             save(source, path)
-            page = browser.new_page(offline=True)
-            page.goto(app.as_uri())
-            page.set_input_files("input[type=file]", path)
-            with page.expect_download() as download:
-                page.get_by_text("Export").click()
-            saved = json.loads(Path(download.value.path()).read_bytes())
-            page.close()
+            with open_page(browser, offline=True) as page:
+                page.goto(app.as_uri())
+                page.set_input_files("input[type=file]", path)
+                with page.expect_download() as download:
+                    page.get_by_text("Export").click()
+                saved = json.loads(Path(download.value.path()).read_bytes())
             return {each["name"]: weights_of(each, saved["shared"]["frames"]) for each in saved["profiles"]}
 
         yield open_export
-        browser.close()
 
 
 def weights_of(evented, frames):

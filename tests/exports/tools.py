@@ -33,10 +33,9 @@ console.log(JSON.stringify({
 """
 
 
-def program(*names, also=()):
+def program(name, also=()):
     path = os.pathsep.join(filter(None, [TOOLS, *os.get_exec_path(), *also]))
-    found = next(filter(None, (shutil.which(name, path=path) for name in names)), None)
-    return found or missing(f"{names[0]} is not installed")
+    return shutil.which(name, path=path) or missing(f"{name} is not installed")
 
 
 def node_package(name):

@@ -6,6 +6,7 @@ import socket
 import stat
 import sys
 from contextlib import closing
+from functools import partial
 
 import psutil
 import pytest
@@ -14,11 +15,19 @@ from rayflame_workers import hook
 from rayflame_workers.attribution.calls import Call
 from rayflame_workers.cpython import Code, Gone, ReadError, RunState
 from rayflame_workers.inside import InsideReader
+from tests.reader.targets import interpreters
 from tests.samplers.targets import until
 from tests.support.needs import missing
 
 IDLE = "load_hook()(); say('ready'); input()"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and abstract sockets")
+
+
+@pytest.fixture(params=interpreters())
+def start_any(request, start):
+    """For what depends on the interpreter."""
+    python = interpreters()[request.param] or missing(f"no Python {request.param}")
+    return partial(start, python=python)
 
 
 def connect(target):
@@ -43,8 +52,8 @@ def find(reader, condition):
     return until(look)
 
 
-def test_threads_come_with_their_names_and_exact_frames(start):
-    target = start("""
+def test_threads_come_with_their_names_and_exact_frames(start_any):
+    target = start_any("""
         def größe():
             sys.stdin.buffer.read(1)  # parked
         load_hook()()
@@ -103,8 +112,8 @@ def test_a_stack_that_comes_back_is_the_same_object(start):
         assert stacks[0] is stacks[2] is not stacks[1]
 
 
-def test_a_deep_stack_is_cut_and_keeps_its_root(start):
-    target = start("""
+def test_a_deep_stack_is_cut_and_keeps_its_root(start_any):
+    target = start_any("""
         def dive(depth):
             return dive(depth - 1) if depth else (say("ready"), input())
         sys.setrecursionlimit(4000); load_hook()(); dive(3000)
@@ -205,8 +214,8 @@ def test_an_agent_that_leaves_with_a_question_open_costs_the_job_nothing(start):
     assert target.process.wait(60) == 0
 
 
-def test_an_exit_is_seen_although_a_forked_child_lives_on(start):
-    target = start("""
+def test_an_exit_is_seen_although_a_forked_child_lives_on(start_any):
+    target = start_any("""
         load_hook()(); say("ready"); input()
         if os.fork():
             os._exit(0)
@@ -223,8 +232,8 @@ def test_an_exit_is_seen_although_a_forked_child_lives_on(start):
             until(lambda: sample(reader) is None)
 
 
-def test_sampling_keeps_no_object_alive(start):
-    target = start("""
+def test_sampling_keeps_no_object_alive(start_any):
+    target = start_any("""
         import weakref
         def hold():
             local = set(); say("ready"); input()
@@ -239,9 +248,9 @@ def test_sampling_keeps_no_object_alive(start):
         assert target.hear() == "True False"
 
 
-def test_no_collection_starts_while_the_frames_are_taken(start):
+def test_no_collection_starts_while_the_frames_are_taken(start_any):
     # On 3.11 this finalizer, run inside `sys._current_frames`, would wait for a lock that its thread holds.
-    target = start("""
+    target = start_any("""
         def finalizer(*_):
             threading.local()
         def churn():

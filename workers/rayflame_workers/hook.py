@@ -105,7 +105,7 @@ def _follow_tasks() -> None:
     """Ray calls these two methods around every task, on the thread that runs it."""
     worker = sys.modules["ray._private.worker"].global_worker
     log_start, log_end = worker.record_task_log_start, worker.record_task_log_end
-    ident, native_id = threading.get_ident, threading.get_native_id
+    ident = threading.get_ident
 
     def start(*args: Any, **kwargs: Any) -> Any:
         try:
@@ -114,7 +114,8 @@ def _follow_tasks() -> None:
             if not core.current_actor_is_asyncio():
                 function, name = core.get_current_task_function_name(), core.get_current_task_name()
                 thread = ident()
-                _tids[thread] = native_id()
+                if thread not in _tids:
+                    _tids[thread] = threading.get_native_id()
                 _calls[thread] = args[0], args[1], function, name
         except Exception:  # `suppress` would add half to the cost of each task
             pass
