@@ -95,18 +95,10 @@ def _long_steps(
     ):
         return holds
     full = {bucket for bucket, micros in by_bucket.items() if micros >= _FULL * profile.bucket_seconds * 1e6}
-    # A loop that turns is seen doing so sooner or later, and then its full buckets are chance.
-    if (
-        attempt
-        and len(suspended) > 1
-        and any(min(full, default=0) < each < max(full, default=0) for each in suspended)
-    ):
-        return []
-    return [
-        hold
-        for hold in holds
-        if hold[1] in full and hold[1] not in suspended and (is_serve or hold[1] in crowded)
-    ]
+    if attempt and full & suspended:
+        return []  # it yields so briefly that it may do so all the time
+    counting = full - suspended if is_serve else full & crowded
+    return [hold for hold in holds if hold[1] in counting]
 
 
 def _is_plain(survey: Survey, strand: Strand) -> bool:

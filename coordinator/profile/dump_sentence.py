@@ -78,13 +78,11 @@ def _crowds(team: list[Sighting]) -> list[Crowd]:
         # An actor is where its thread is. Its coroutines cannot move while that holds the loop.
         if each.subtask.key in on_threads and (each.state == "awaiting" or each.role != "task"):
             continue
-        if not _runs([each]):
-            crowds[_VERBS[each.state], each.place.phrase].append(each)
-        elif each.place.waits_for() is Wait.PEERS:
-            # A polling loop is awake now and then, which does not make that rank differ.
-            crowds[_VERBS["sleeping"], each.place.phrase].append(each._replace(state="sleeping"))
-        else:
-            crowds[each.place.frame].append(each)
+        # A rank in a barrier waits, whichever line of its polling loop it is at, and even if it spins.
+        if _runs([each]) and each.place.waits_for() is Wait.PEERS:
+            each = each._replace(state="sleeping")
+        where = each.place.frame if _runs([each]) else each.place.barrier_call or each.place.phrase
+        crowds[_VERBS[each.state], where].append(each)
     return sorted(crowds.values(), key=lambda crowd: (-_size(crowd), _runs(crowd)))
 
 

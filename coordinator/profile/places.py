@@ -88,6 +88,12 @@ class Place:
     def frames(self) -> frozenset[int]:
         return frozenset(at.frame for at in self.path)
 
+    @cached_property
+    def barrier_call(self) -> tuple[Location, ...]:
+        """The path up to the line that calls a barrier of the user's own. Empty without one."""
+        waits = [_wait_of(self.table.frames[at.frame]) for at in self.path]
+        return self.path[: waits.index(Wait.PEERS, 1)] if Wait.PEERS in waits[1:] else ()
+
     def waits_for(self, unlike: Place | None = None) -> Wait:
         """Own frames that `unlike` has too say nothing, and neither does the name of the task itself."""
         shared = unlike.frames if unlike else {self.path[0].frame}
