@@ -1,0 +1,42 @@
+"""rayflame: a distributed profiler for Ray. The names here are the whole public API; see docs/python.md."""
+
+from coordinator.api import dump, profile_cluster, profile_executor, profile_task, record
+from coordinator.errors import ProfilerError, TargetNotFound
+from coordinator.findings import Finding
+from coordinator.hook_env import runtime_env
+from coordinator.messages import ProfileCluster, ProfileExecutor, ProfileTask
+from coordinator.profile.dump import Dump
+from coordinator.profile.model import Attempt, Subtask, Usage, Vertex
+from coordinator.profile.profile import Profile, load
+from coordinator.recording import Recording
+from coordinator.service import Service, start, stop
+from rayflame_workers import __version__
+from rayflame_workers.protocol import Problem
+
+__all__ = [
+    "Attempt",
+    "Dump",
+    "Finding",
+    "Problem",
+    "Profile",
+    "ProfileCluster",
+    "ProfileExecutor",
+    "ProfileTask",
+    "ProfilerError",
+    "Recording",
+    "Service",
+    "Subtask",
+    "TargetNotFound",
+    "Usage",
+    "Vertex",
+    "__version__",
+    "dump",
+    "load",
+    "profile_cluster",
+    "profile_executor",
+    "profile_task",
+    "record",
+    "runtime_env",
+    "start",
+    "stop",
+]

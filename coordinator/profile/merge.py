@@ -85,6 +85,7 @@ class Merger:
         self._problems: dict[str, dict[Problem, None]] = {}
         self._unlisted: Counter[str] = Counter()
         self.running: dict[str, frozenset[str]] = {}  # node id -> lease keys, as of its latest batch
+        self.samples = 0
         self._rows = 0
         self._tidy_at_rows = self._bounds.rows
         self._tidy_at_tracks = self._bounds.tracks
@@ -100,6 +101,7 @@ class Merger:
             track.rows += rows[start:end]
             track.usage.add(Usage(part.user, part.system, part.queued, part.waiting, part.native))
             start = end
+        self.samples += Track("", 0, 0, "", "", rows).samples
         self._rows += len(rows) // ROW_WIDTH
         self.running[batch.node_id] = frozenset(batch.running)
         node = self.profile.nodes.setdefault(batch.node_id, Node(batch.node_id))
@@ -117,6 +119,9 @@ class Merger:
             listed[problem] = None
         else:
             self._unlisted[problem.cause] += 1
+
+    def has_noted(self, *causes: str) -> bool:
+        return any(cause in self._problems for cause in causes)
 
     def vertices(self) -> list[Vertex]:
         return list(self._vertices.values())

@@ -59,10 +59,13 @@ class Selection(NamedTuple):
     vertex: str | None = None
     actor_id: str | None = None
     worker_id: str | None = None
+    attempt: int | None = None
+    children: bool = True  # child processes too
 
 
 class SampleRequest(NamedTuple):
     round_id: str
+    stream: str  # names one agent's run of batches; a node has several if its agent is replaced
     selection: Selection
     interval: float
     max: int | None  # None: until told to stop
@@ -160,7 +163,7 @@ class Effort(NamedTuple):
 class SampleBatch(NamedTuple):
     round_id: str
     node_id: str
-    stream: str  # one agent's run of batches; a node has several if its agent is replaced
+    stream: str
     sequence: int
     final: bool
     stack_keys: bytes = b""

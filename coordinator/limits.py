@@ -1,0 +1,9 @@
+"""What one request may ask for. docs/operations.md lists the same figures."""
+
+MAX_WINDOW_SECONDS = 3600.0
+MAX_NATIVE_WINDOW_SECONDS = 120.0
+MIN_INTERVAL_SECONDS = 0.001
+MAX_TASK_IDS = 10_000
+MAX_NAME_LENGTH = 1000
+MAX_ROUNDS = 32
+MAX_BODY_BYTES = 2**20

@@ -1,0 +1,66 @@
+"""Gives subtasks their indexes: from 0, and the same from one profile to the next while a subtask runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable
+from itertools import count
+
+from cachetools import LRUCache
+
+from coordinator.profile.model import Subtask, Vertex
+
+_DIGITS = re.compile(r"([0-9]{1,30})")
+
+
+class Numbering:
+    def __init__(self) -> None:
+        self._held: LRUCache[tuple[str, str], dict[str, int]] = LRUCache(4096)
+
+    def held(self, job_id: str, vertex: str) -> dict[str, int]:
+        """Subtask key -> index, for the subtasks that were running when last seen."""
+        return self._held.get((job_id, vertex), {})
+
+    def absent(self, vertex: Vertex) -> set[str]:
+        """The subtasks that hold an index but are not in this profile."""
+        return self.held(vertex.job_id, vertex.name).keys() - {subtask.key for subtask in vertex.subtasks}
+
+    def number(self, vertex: Vertex, ended: Collection[str] = ()) -> None:
+        """Sets the indexes. Those of the absent subtasks that have `ended` are free again."""
+        held = self.held(vertex.job_id, vertex.name)
+        taken = {index for key, index in held.items() if key not in ended}
+        free = (index for index in count() if index not in taken)
+        newcomers = []
+        for subtask in vertex.subtasks:
+            if subtask.key in held:
+                subtask.index = held[subtask.key]
+            else:
+                newcomers.append(subtask)
+        for subtask in _in_natural_order(newcomers):
+            subtask.index = next(free)
+
+    def keep(self, vertex: Vertex, ended: Collection[str] = ()) -> None:
+        """Remembers the indexes that `number` gave."""
+        held = {
+            key: index for key, index in self.held(vertex.job_id, vertex.name).items() if key not in ended
+        }
+        for subtask in vertex.subtasks:
+            has_finished = subtask.task_id and any(each.outcome == "finished" for each in subtask.attempts)
+            if has_finished or subtask.folded:
+                held.pop(subtask.key, None)
+            else:
+                held[subtask.key] = subtask.index
+        self._held[vertex.job_id, vertex.name] = held
+
+
+def _in_natural_order(subtasks: list[Subtask]) -> Iterable[Subtask]:
+    """By label, with `rank=2` before `rank=10`, and then as submitted."""
+    labels = {
+        label: _DIGITS.sub(lambda digits: digits[0].zfill(30), label) for label in {s.label for s in subtasks}
+    }
+
+    def order(subtask: Subtask) -> tuple[int, str, float, str]:
+        submitted = subtask.attempts[0].submitted if subtask.attempts else None
+        return subtask.folded, labels[subtask.label], submitted or float("inf"), subtask.key
+
+    return sorted(subtasks, key=order)

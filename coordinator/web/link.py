@@ -1,0 +1,75 @@
+"""The web actor's end of the coordinator, and what the handlers share."""
+
+from __future__ import annotations
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from aiohttp import web
+
+from coordinator import launch
+from coordinator.errors import Unavailable
+from coordinator.metrics import Durations
+from coordinator.settings import Settings
+from coordinator.web.login import LoginCodes
+
+_CALL_SECONDS = 120.0
+
+
+class CoordinatorLink:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.is_closed = False
+        self._actor: Any = None
+        self._starting = asyncio.Lock()
+
+    async def call(self, method: str, *arguments: object, **options: object) -> Any:
+        """A call that finds the coordinator dead is made once more, to a new one."""
+        try:
+            try:
+                return await self._call(method, arguments, options)
+            except ray.exceptions.RayActorError:
+                return await self._call(method, arguments, options)
+        except ray.exceptions.RayError as error:
+            raise launch.unwrap(error) from None
+        except asyncio.TimeoutError:
+            raise launch.unwrap(ray.exceptions.GetTimeoutError()) from None
+
+    async def _call(self, method: str, arguments: tuple[object, ...], options: dict[str, object]) -> Any:
+        async with self._starting:
+            if self.is_closed:
+                raise Unavailable("The coordinator is shutting down.")
+            actor = self._actor = self._actor or await asyncio.to_thread(
+                launch.ensure_coordinator, self.settings
+            )
+        try:
+            return await asyncio.wait_for(getattr(actor, method).remote(*arguments, **options), _CALL_SECONDS)
+        except ray.exceptions.RayActorError:
+            if self._actor is actor:
+                self._actor = None
+            raise
+
+
+@dataclass
+class Site:
+    coordinator: CoordinatorLink
+    durations: Durations
+    codes: LoginCodes
+    has_token: bool
+    dashboard_url: str | None
+
+    @property
+    def get_starts_sampling(self) -> bool:
+        """With a token, every request that reaches a handler is authenticated."""
+        return self.has_token or self.coordinator.settings.allow_get
+
+
+SITE = web.AppKey("site", Site)
+DASHBOARD_PREFIX = "/dashboard"  # what Ray's proxy puts before each path
+PAGE_PREFIX = f"{DASHBOARD_PREFIX}/flame"
+
+
+def through_dashboard(request: web.Request) -> bool:
+    return (request.path + "/").startswith(DASHBOARD_PREFIX + "/")

@@ -1,0 +1,178 @@
+"""The page and the API. docs/openapi.json describes these routes, and a test holds the two together."""
+
+from __future__ import annotations
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from coordinator import flink, parsing
+from coordinator.errors import TargetNotFound
+from coordinator.messages import request_from_fields
+from coordinator.profile.exports import find_format
+from coordinator.queries import as_json
+from coordinator.web.fields import body_fields, options, profile_id
+from coordinator.web.guard import Refusal, public, require_get_may_sample
+from coordinator.web.link import SITE, through_dashboard
+from rayflame_workers import __version__
+from rayflame_workers.ray_private import auth
+from rayflame_workers.ray_private.records import JOB_ID_DIGITS
+
+_STATIC = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
+_CONTENT_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/html", ".svg": "image/svg+xml"}
+_FLINK_TYPES = ("full", "on_cpu", "off_cpu")
+
+
+async def _ask(request: web.Request, method: str, *arguments: object, **named: object) -> Any:
+    return await request.app[SITE].coordinator.call(method, *arguments, **named)
+
+
+async def _json(value: object, status: int = 200) -> web.Response:
+    body = value if isinstance(value, bytes) else await asyncio.to_thread(as_json, value)
+    return web.Response(body=body, status=status, content_type="application/json")
+
+
+@public
+async def static_file(request: web.Request) -> web.Response:
+    path = _STATIC.get(request.match_info.get("name", "index.html"))
+    if path is None:
+        raise web.HTTPNotFound
+    return web.Response(body=path.read_bytes(), content_type=_CONTENT_TYPES[path.suffix], charset="utf-8")
+
+
+@public
+async def log_in(request: web.Request) -> web.Response:
+    site, fields = request.app[SITE], await body_fields(request)
+    if fields.keys() not in ({"code"}, {"token"}):
+        raise ValueError("Give either code or token.")
+    ((name, secret),) = fields.items()
+    if not isinstance(secret, str):
+        raise ValueError(f"{name} must be text.")
+    response = web.json_response({})
+    if not site.has_token:
+        return response
+    if name == "code" and not site.codes.redeem(secret.strip()):
+        raise Refusal(403, "unauthorized", "This link has been used or has expired. Log in with Ray's token.")
+    token = auth.own_token() if name == "code" else secret.strip().removeprefix("Bearer ")
+    if not auth.is_valid(token):
+        raise Refusal(403, "unauthorized", "That is not this cluster's token.")
+    # The dashboard's own cookie, so that one login serves both.
+    response.set_cookie(auth.COOKIE, token, max_age=auth.COOKIE_SECONDS, httponly=True, samesite="Strict")
+    return response
+
+
+async def session(request: web.Request) -> web.Response:
+    site = request.app[SITE]
+    return web.json_response(
+        {
+            "version": __version__,
+            "through_dashboard": through_dashboard(request),
+            "get_starts_sampling": site.get_starts_sampling,
+            "dashboard_url": "../" if through_dashboard(request) else site.dashboard_url,
+        }
+    )
+
+
+async def targets(request: web.Request) -> web.Response:
+    return await _json(await _ask(request, "targets"))
+
+
+async def start_round(request: web.Request) -> web.Response:
+    require_get_may_sample(request)
+    round_id = await _ask(request, "begin", request_from_fields(await body_fields(request)))
+    return web.json_response({"id": round_id}, status=202)
+
+
+async def end_round(request: web.Request) -> web.Response:
+    if request.method != "DELETE":
+        require_get_may_sample(request)
+    return web.json_response(await _ask(request, "end", profile_id(request), **options(request, "if_alone")))
+
+
+async def list_profiles(request: web.Request) -> web.Response:
+    return await _json({"profiles": await _ask(request, "statuses")})
+
+
+async def profile_status(request: web.Request) -> web.Response:
+    details = options(request, "details").get("details", True)
+    status = await _ask(request, "status", profile_id(request), details)
+    return await _json(status) if "vertices" in status else web.json_response(status)
+
+
+def _query(name: str, *allowed: str, required: str | None = None) -> Handler:
+    async def handler(request: web.Request) -> web.Response:
+        given = options(request, *allowed)
+        if required and required not in given:
+            raise ValueError(f"{required} is required.")
+        return await _json(await _ask(request, "query", profile_id(request), name, **given))
+
+    return handler
+
+
+async def export(request: web.Request) -> web.Response:
+    chosen, name = find_format(options(request, "format").get("format", "rayflame")), profile_id(request)
+    body = await _ask(request, "query", name, "export", format=chosen.name)
+    headers = {"Content-Disposition": f'attachment; filename="{name}{chosen.extension}"'}
+    return web.Response(body=body, content_type=chosen.content_type, headers=headers)
+
+
+async def dump(request: web.Request) -> web.Response:
+    require_get_may_sample(request)
+    fields = await body_fields(request)
+    if sampling := fields.keys() & {"max", "interval", "cpu_budget"}:
+        raise ValueError(f"{min(sampling)} is not a field of a dump, which is one snapshot.")
+    return await _json(await _ask(request, "dump", request_from_fields(fields), as_json=True))
+
+
+async def stats(request: web.Request) -> web.Response:
+    figures = await _ask(request, "stats")
+    figures["operations"].update(request.app[SITE].durations.report())
+    return web.json_response(figures)
+
+
+async def flink_flamegraph(request: web.Request) -> web.Response:
+    given = options(request, "type", "subtaskindex")
+    view = given.get("type", "full").lower()
+    if view not in _FLINK_TYPES:
+        raise parsing.refuse("type", f"one of {', '.join(_FLINK_TYPES)}", given["type"])
+    try:
+        index = (
+            parsing.parse_count("subtaskindex", given["subtaskindex"], 0) if "subtaskindex" in given else None
+        )
+    except ValueError as error:
+        raise TargetNotFound(str(error)) from None
+    job_id = parsing.parse_id("job_id", request.match_info["job_id"], JOB_ID_DIGITS)
+    vertex = parsing.parse_text("vertex", request.match_info["vertex"]).removesuffix(f"@{job_id}")
+    may_start = request.app[SITE].get_starts_sampling
+    return await _json(await _ask(request, "flink", flink.Key(job_id, vertex, index), view, may_start))
+
+
+ROUTES: list[tuple[str, str, Handler]] = [
+    ("GET", "/", static_file),
+    ("GET", "/static/{name}", static_file),
+    ("POST", "/api/login", log_in),
+    ("GET", "/api/session", session),
+    ("GET", "/api/targets", targets),
+    ("POST", "/api/profiles", start_round),
+    ("GET", "/api/profiles", list_profiles),
+    ("GET", "/api/profiles/{id}", profile_status),
+    ("DELETE", "/api/profiles/{id}", end_round),
+    ("GET", "/api/profiles/{id}/flame", _query("flame", "vertex", "subtask", "view", "ray_frames")),
+    ("GET", "/api/profiles/{id}/functions", _query("functions", "vertex", "subtask", "view")),
+    ("GET", "/api/profiles/{id}/spread", _query("spread", "frame", "vertex", "view", required="frame")),
+    ("GET", "/api/profiles/{id}/diff", _query("diff", "baseline", "vertex", "subtask", "view")),
+    ("GET", "/api/profiles/{id}/data", _query("data")),
+    ("GET", "/api/profiles/{id}/export", export),
+    ("GET", "/api/dump", dump),
+    ("POST", "/api/dump", dump),
+    ("GET", "/api/stats", stats),
+    ("GET", "/jobs/{job_id}/vertices/{vertex}/flamegraph", flink_flamegraph),
+]
+# Ray's dashboard lets browsers send nothing but GET.
+GET_FORMS: list[tuple[str, str, Handler]] = [
+    ("GET", "/api/start", start_round),
+    ("GET", "/api/profiles/{id}/stop", end_round),
+]

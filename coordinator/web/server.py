@@ -1,0 +1,86 @@
+"""The web actor, which owns the port."""
+
+from __future__ import annotations
+
+import asyncio
+import errno
+import socket
+from dataclasses import replace
+
+import ray
+from aiohttp import web
+from yarl import URL
+
+from coordinator.errors import ProfilerError
+from coordinator.limits import MAX_BODY_BYTES
+from coordinator.metrics import published_durations
+from coordinator.settings import Settings
+from coordinator.web import dashboard, routes
+from coordinator.web.guard import guard
+from coordinator.web.link import DASHBOARD_PREFIX, PAGE_PREFIX, SITE, CoordinatorLink, Site
+from coordinator.web.login import LoginCodes
+from rayflame_workers.ray_private import auth, session
+
+
+def make_app(site: Site) -> web.Application:
+    app = web.Application(middlewares=[guard], client_max_size=MAX_BODY_BYTES)
+    app[SITE] = site
+    tables = {
+        "": routes.ROUTES,
+        PAGE_PREFIX: routes.ROUTES + routes.GET_FORMS,
+        DASHBOARD_PREFIX: dashboard.ROUTES,
+    }
+    for prefix, table in tables.items():
+        for method, path, handler in table:
+            app.router.add_route(method, prefix + path, handler)
+    return app
+
+
+class WebServer:
+    def __init__(self, settings: Settings, any_port: bool) -> None:
+        self._codes = LoginCodes()
+        self._link = CoordinatorLink(settings)
+        self._runner: web.AppRunner | None = None
+        self._listening = asyncio.get_running_loop().create_task(self._listen(settings, any_port))
+
+    async def hello(self) -> Settings | ProfilerError:
+        return await self._listening
+
+    async def login_code(self) -> str:
+        return self._codes.issue()
+
+    async def shut_down(self) -> None:
+        await self._listening
+        self._link.is_closed = True
+        if self._runner:
+            await self._runner.cleanup()
+
+    async def _listen(self, settings: Settings, any_port: bool) -> Settings | ProfilerError:
+        try:
+            listener = _bind(settings.host, settings.port, any_port)
+        except (OSError, UnicodeError) as error:
+            remedy = "Choose another port, or port=0 for a free one."
+            return ProfilerError(
+                f"Cannot listen at {settings.host}:{settings.port} on the head node: {error}. {remedy}"
+            )
+        port = listener.getsockname()[1]
+        host = ray.util.get_node_ip_address() if settings.host in ("0.0.0.0", "::") else settings.host
+        url = str(URL.build(scheme="http", host=host, port=port, path="/"))
+        self._link.settings = replace(settings, port=port, url=url)
+        site = Site(
+            self._link, published_durations(), self._codes, auth.token_is_required(), session.dashboard_url()
+        )
+        self._runner = web.AppRunner(make_app(site), access_log=None, shutdown_timeout=1.0)
+        await self._runner.setup()
+        await web.SockSite(self._runner, listener).start()
+        return self._link.settings
+
+
+def _bind(host: str, port: int, any_port: bool) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host, port), family=family)
+    except OSError as error:
+        if any_port and error.errno == errno.EADDRINUSE:
+            return socket.create_server((host, 0), family=family)
+        raise

@@ -1,0 +1,43 @@
+"""The tests of this folder share one cluster of two nodes, with a token and no hook.
+
+Tests that need a cluster of their own are in tests/own_cluster.
+"""
+
+import pytest
+import ray
+
+import coordinator
+from rayflame_workers.protocol import NAMESPACE
+from rayflame_workers.ray_private.cluster import Cluster
+from tests.support.clusters import assert_nothing_pending, local_cluster, wait_for
+from tests.support.http import Client
+
+
+@pytest.fixture(scope="package")
+def shared_cluster():
+    with local_cluster() as cluster:
+        coordinator.start(port=0)
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster, gate):
+    """Ends whatever the test leaves running, and checks that no request stays pending."""
+    yield shared_cluster
+    gate.open()
+    state = Cluster(ray.get_runtime_context().gcs_address)
+    for actor in state.actors() + state.actors("PENDING_CREATION"):
+        if actor.namespace != NAMESPACE:
+            ray._private.worker.global_worker.core_worker.kill_actor(
+                ray.ActorID.from_hex(actor.actor_id), True
+            )
+    nodes = [node for node in state.nodes().values() if node.alive]
+    wait_for(
+        lambda: not any(w.busy and not w.actor_id for ws in state.executors(nodes).values() for w in ws or ())
+    )
+    assert_nothing_pending()
+
+
+@pytest.fixture
+def http(cluster):
+    return Client(coordinator.start().url)

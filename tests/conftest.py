@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+# Ray reads these once, when it is imported.
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def gate(tmp_path):
+    """Opens when the test ends, which lets the test's tasks finish."""
+    from tests.support.jobs import Gate
+
+    gate = Gate(tmp_path / "gate")
+    yield gate
+    gate.open()

@@ -1,0 +1,92 @@
+"""Real Ray clusters for tests and benchmarks, which never reach beyond this machine."""
+
+import os
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from unittest import mock
+
+import ray
+from ray.cluster_utils import Cluster
+
+import coordinator
+
+ROOT = Path(__file__).parents[2]
+TOKEN = "0123456789abcdef" * 4
+FAST_DEATH = {
+    "health_check_initial_delay_ms": 0,
+    "health_check_period_ms": 500,
+    "health_check_timeout_ms": 5000,
+    "health_check_failure_threshold": 3,
+}
+
+
+def offline_environment(home):
+    """Without these, Ray binds the outward address, asks cloud metadata services and reports usage."""
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "XDG_STATE_HOME": str(Path(home, "state")),
+        "RAY_TMPDIR": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "off",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
+@contextmanager
+def local_cluster(nodes=2, cpus=8, env=None, runtime_env=None, connect=True, **head_options):
+    """Node `n` has the resource `node{n}`, and the head is node 0. The head has no dashboard unless asked."""
+    # A short path, since Ray's socket names must fit in 107 bytes.
+    with (
+        tempfile.TemporaryDirectory(prefix="rf", dir="/tmp", ignore_cleanup_errors=True) as home,
+        mock.patch.dict(os.environ, offline_environment(home)),
+    ):
+        os.environ.pop("RAY_ADDRESS", None)
+        os.environ.update({"RAY_AUTH_TOKEN": TOKEN, "PYTHONPATH": str(ROOT), **(env or {})})
+        cluster = Cluster()
+        try:
+            options = {"include_dashboard": False, "_system_config": FAST_DEATH, **head_options}
+            add_node(cluster, "node0", cpus, **options)
+            for number in range(1, nodes):
+                add_node(cluster, f"node{number}", cpus)
+            if connect:
+                ray.init(cluster.address, runtime_env=runtime_env)
+            yield cluster
+        finally:
+            ray.shutdown()
+            cluster.shutdown()
+
+
+def add_node(cluster, resource, cpus=8, **options):
+    return cluster.add_node(
+        num_cpus=cpus,
+        resources={resource: 100},
+        object_store_memory=200 * 2**20,
+        node_ip_address="127.0.0.1",
+        **options,
+    )
+
+
+def on(node):
+    """Options that place a task or an actor on a node of `local_cluster`."""
+    return {"resources": {f"node{node}": 1}, "num_cpus": 0}
+
+
+def wait_for(condition, seconds=60):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"{condition} did not come true in {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+def stats():
+    return coordinator.start()._call("stats")
+
+
+def assert_nothing_pending():
+    wait_for(lambda: stats()["active_rounds"] == 0, 30)
+    assert stats()["pending_requests"] == 0

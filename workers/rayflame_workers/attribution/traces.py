@@ -1,0 +1,102 @@
+"""Turns a raw stack into frames that are equal on every node, and says what kind of activity it is."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from rayflame_workers.cpython import Code, Stack
+from rayflame_workers.native import NATIVE_MODULE
+from rayflame_workers.protocol import Frame, Trace, mark, trace_key
+
+_INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
+_STANDARD = re.compile(r".*/lib(?:64)?/python3\.\d+t?/(.*)")
+_UPLOADED = re.compile(r".*/(?:working_dir|py_modules)_files/[^/]+/(.*)")
+
+# A thread that ends in one of these has nothing to do, even if it is about to wake.
+_PARKED = {
+    ("concurrent/futures/thread.py", "_worker"),
+    ("multiprocessing/resource_tracker.py", "main"),
+    ("ray/_private/worker.py", "main_loop"),
+    ("ray/serve/_private/replica.py", "_run_user_code_event_loop"),
+}
+_WAITS = {("threading.py", "wait"), ("threading.py", "_wait_for_tstate_lock"), ("threading.py", "join")}
+_WAITS |= {("threading.py", "run"), ("selectors.py", "select"), ("queue.py", "get")}
+_SERVE_LOOP = ("ray/serve/_private/replica.py", "_run_user_code_event_loop")
+# Where a caller waits for the profiler, and the hook's own thread.
+_OWN_FILES = ("coordinator/launch.py", "coordinator/service.py", "coordinator/cli/", "rayflame_workers/")
+
+NO_FRAMES = mark("no Python frames")
+CUT = mark("deeper frames cut")
+
+
+@dataclass(slots=True, eq=False)
+class Activity:
+    trace: Trace
+    key: bytes
+    has_own_code: bool  # a user's or a library's
+    has_ray_code: bool
+    entered_through_ray: bool  # Ray's code calls the user's
+    parked: bool
+    waits: bool
+    in_serve_loop: bool
+    is_profiler: bool
+
+
+@lru_cache(maxsize=2**15)
+def frame_of(code: Code) -> Frame:
+    path = code.filename
+    if code.module == NATIVE_MODULE:
+        return Frame(code.name, path.rpartition("/")[2], 0, "native")
+    if not path:
+        return mark(code.name)
+    if found := _INSTALLED.match(path):
+        file, kind = found[1], "library"
+    elif found := _STANDARD.match(path):
+        file, kind = found[1], "python"
+    elif path.startswith("<frozen ") or (path == "<string>" and code.name == "<module>"):
+        file, kind = path, "python"
+    else:
+        found = _UPLOADED.match(path)
+        file, kind = (
+            _import_path(path, code.module) or (found[1] if found else path.rpartition("/")[2]),
+            "user",
+        )
+    return Frame(code.name, file, code.first_line, "ray" if file.startswith("ray/") else kind)
+
+
+def _import_path(path: str, module: str) -> str | None:
+    if module in ("__main__", "__mp_main__"):
+        return path.rpartition("/")[2]
+    stem = module.replace(".", "/")
+    return next((file for file in (f"{stem}.py", f"{stem}/__init__.py") if path.endswith(f"/{file}")), None)
+
+
+@lru_cache(maxsize=2**13)
+def activity_of(stack: Stack) -> Activity:
+    trace = tuple(_located(code, line) for code, line in stack.frames)
+    places = [(frame.file, frame.function.rpartition(".")[2]) for frame, _ in trace]
+    own_files = [frame.file for frame, _ in trace if frame.kind in ("user", "library", "mark")]
+    has_ray_code = any(frame.kind == "ray" for frame, _ in trace)
+    outermost = next((frame.kind for frame, _ in trace if frame.kind != "python"), "")
+    if stack.cut:
+        trace += ((CUT, 0),)
+    trace = trace or ((NO_FRAMES, 0),)
+    return Activity(
+        trace,
+        trace_key(trace),
+        has_own_code=bool(own_files),
+        has_ray_code=has_ray_code,
+        entered_through_ray=outermost == "ray" and bool(own_files),
+        parked=not places or places[-1] in _PARKED,
+        waits=bool(places) and places[-1] in _WAITS,
+        in_serve_loop=_SERVE_LOOP in places,
+        is_profiler=bool(own_files) and own_files[-1].startswith(_OWN_FILES),
+    )
+
+
+@lru_cache(maxsize=2**15)
+def _located(code: Code, line: int) -> tuple[Frame, int]:
+    """Shared between traces, which would otherwise hold a pair per level each."""
+    return frame_of(code), line

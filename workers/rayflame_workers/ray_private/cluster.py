@@ -1,0 +1,150 @@
+"""Blocking reads of the cluster's state, straight from the GCS and the raylets: no dashboard is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Sequence
+from typing import Any
+
+import grpc
+from ray._private.grpc_utils import init_grpc_channel
+from ray.core.generated import (
+    core_worker_pb2,
+    core_worker_pb2_grpc,
+    gcs_service_pb2,
+    gcs_service_pb2_grpc,
+    node_manager_pb2,
+    node_manager_pb2_grpc,
+)
+
+from rayflame_workers.ray_private import records
+from rayflame_workers.ray_private.records import ActorRecord, JobRecord, NodeRecord, TaskRecord, WorkerRecord
+
+GCS_TIMEOUT_SECONDS = 5.0
+# A raylet answers only when all its workers have, so one frozen worker makes it wait for ever.
+NODE_TIMEOUT_SECONDS = 1.0
+_CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", 2**29)]
+
+
+class NoAnswer(Exception):
+    """The GCS or a raylet did not answer."""
+
+
+def _ask(method: Any, request: Any, timeout: float = GCS_TIMEOUT_SECONDS) -> Any:
+    try:
+        return method(request, timeout=timeout)
+    except grpc.RpcError as error:
+        raise NoAnswer(f"Ray did not answer a {type(request).__name__}: {error.details()}") from None
+
+
+class Cluster:
+    def __init__(self, gcs_address: str) -> None:
+        channel = init_grpc_channel(gcs_address, _CHANNEL_OPTIONS)
+        self._tasks = gcs_service_pb2_grpc.TaskInfoGcsServiceStub(channel)
+        self._actors = gcs_service_pb2_grpc.ActorInfoGcsServiceStub(channel)
+        self._workers = gcs_service_pb2_grpc.WorkerInfoGcsServiceStub(channel)
+        self._nodes = gcs_service_pb2_grpc.NodeInfoGcsServiceStub(channel)
+        self._jobs = gcs_service_pb2_grpc.JobInfoGcsServiceStub(channel)
+        self._raylets: dict[str, Any] = {}
+
+    def attempts(self, task_id: str) -> list[TaskRecord]:
+        """Oldest first. Events reach the GCS up to a second late."""
+        request = gcs_service_pb2.GetTaskEventsRequest(limit=1000)
+        request.filters.task_filters.add(task_id=bytes.fromhex(task_id))
+        return sorted(self._task_records(request)[0], key=lambda record: record.attempt)
+
+    def tasks(
+        self,
+        limit: int,
+        *,
+        job_id: str | None = None,
+        state: str | None = None,
+        not_in: Iterable[str] = (),
+        among: Container[str] | None = None,
+    ) -> tuple[list[TaskRecord], int]:
+        """The newest `limit` matching attempts (of those, the ones `among` ids), and how many match."""
+        request = gcs_service_pb2.GetTaskEventsRequest(limit=limit)
+        request.filters.exclude_driver = True
+        if job_id:
+            request.filters.job_filters.add(job_id=bytes.fromhex(job_id))
+        if state:
+            request.filters.state_filters.add(state=state)
+        for other in not_in:
+            request.filters.state_filters.add(state=other, predicate="NOT_EQUAL")
+        return self._task_records(request, among)
+
+    def _task_records(
+        self, request: Any, among: Container[str] | None = None
+    ) -> tuple[list[TaskRecord], int]:
+        reply = _ask(self._tasks.GetTaskEvents, request)
+        events = reply.events_by_task
+        found = [records.task_record(each) for each in events if among is None or each.task_id.hex() in among]
+        return found, len(events) + reply.num_truncated
+
+    def actor(self, actor_id: str) -> ActorRecord | None:
+        request = gcs_service_pb2.GetActorInfoRequest(actor_id=bytes.fromhex(actor_id))
+        reply = _ask(self._actors.GetActorInfo, request)
+        return records.actor_record(reply.actor_table_data) if reply.HasField("actor_table_data") else None
+
+    def actors(self, state: str = "ALIVE") -> list[ActorRecord]:
+        request = gcs_service_pb2.GetAllActorInfoRequest(filters={"state": state}, show_dead_jobs=True)
+        reply = _ask(self._actors.GetAllActorInfo, request)
+        return [records.actor_record(data) for data in reply.actor_table_data]
+
+    def worker(self, worker_id: str) -> WorkerRecord | None:
+        request = gcs_service_pb2.GetWorkerInfoRequest(worker_id=bytes.fromhex(worker_id))
+        reply = _ask(self._workers.GetWorkerInfo, request)
+        return records.worker_record(reply.worker_table_data) if reply.HasField("worker_table_data") else None
+
+    def workers(self) -> list[WorkerRecord]:
+        """The live workers and drivers, without their actor ids."""
+        request = gcs_service_pb2.GetAllWorkerInfoRequest(filters={"is_alive": True})
+        table = _ask(self._workers.GetAllWorkerInfo, request).worker_table_data
+        return [records.worker_record(data) for data in table if records.is_python_executor(data)]
+
+    def nodes(self) -> dict[str, NodeRecord]:
+        reply = _ask(self._nodes.GetAllNodeInfo, gcs_service_pb2.GetAllNodeInfoRequest())
+        nodes = {node.node_id: node for node in map(records.node_record, reply.node_info_list)}
+        for node in nodes.values():
+            if not node.alive:
+                self._raylets.pop(node.node_id, None)
+        return nodes
+
+    def jobs(self) -> dict[str, JobRecord]:
+        request = gcs_service_pb2.GetAllJobInfoRequest(
+            skip_submission_job_info_field=True, skip_is_running_tasks_field=True
+        )
+        jobs = _ask(self._jobs.GetAllJobInfo, request).job_info_list
+        return {job.job_id: job for job in map(records.job_record, jobs)}
+
+    def executors(self, nodes: Sequence[NodeRecord]) -> dict[str, list[WorkerRecord] | None]:
+        """What each raylet runs right now, asked side by side. None for a raylet that gave no answer."""
+        request = node_manager_pb2.GetNodeStatsRequest()
+        calls = {
+            node.node_id: self._raylet(node).GetNodeStats.future(request, timeout=NODE_TIMEOUT_SECONDS)
+            for node in nodes
+        }
+        found: dict[str, list[WorkerRecord] | None] = dict.fromkeys(calls)
+        for node_id, call in calls.items():
+            if call.exception() is None:
+                stats = filter(records.is_python_executor, call.result().core_workers_stats)
+                found[node_id] = [records.live_worker_record(each, node_id) for each in stats]
+        return found
+
+    def _raylet(self, node: NodeRecord) -> Any:
+        if node.node_id not in self._raylets:
+            channel = init_grpc_channel(node.address, _CHANNEL_OPTIONS)
+            self._raylets[node.node_id] = node_manager_pb2_grpc.NodeManagerServiceStub(channel)
+        return self._raylets[node.node_id]
+
+    def running_tasks(self, worker: WorkerRecord) -> list[str]:
+        """Asks the worker itself, which answers at once and without the GIL. Empty if it does not."""
+        request = core_worker_pb2.GetCoreWorkerStatsRequest(
+            intended_worker_id=bytes.fromhex(worker.worker_id), include_task_info=True, limit=0
+        )
+        with init_grpc_channel(worker.address, _CHANNEL_OPTIONS) as channel:
+            stub = core_worker_pb2_grpc.CoreWorkerServiceStub(channel)
+            try:
+                reply = _ask(stub.GetCoreWorkerStats, request, NODE_TIMEOUT_SECONDS)
+            except NoAnswer:
+                return []
+        return [task_id.hex() for task_id in reply.running_task_ids]

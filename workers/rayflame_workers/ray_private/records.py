@@ -1,0 +1,193 @@
+"""Ray's records as plain values. Ids are hex, times are epoch seconds, and codes keep Ray's own names."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+JOB_ID_DIGITS = 8
+ACTOR_ID_DIGITS = 32
+TASK_ID_DIGITS = 48
+LONG_ID_DIGITS = 56  # of a worker, a node or an object
+
+
+class TaskRecord(NamedTuple):
+    task_id: str
+    attempt: int
+    state: str  # PENDING, RUNNING, FINISHED or FAILED
+    function: str = ""  # `shard` or `Trainer.step`
+    name: str = ""
+    node_id: str | None = None
+    worker_id: str | None = None
+    pid: int | None = None
+    submitted: float | None = None
+    started: float | None = None
+    ended: float | None = None
+    error_type: str | None = None
+    error_message: str = ""
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ("FINISHED", "FAILED")
+
+
+class ActorRecord(NamedTuple):
+    actor_id: str
+    class_name: str
+    state: str = "ALIVE"
+    name: str = ""
+    namespace: str = ""
+    repr_name: str = ""
+    node_id: str | None = None
+    worker_id: str | None = None
+    pid: int | None = None
+    death_reason: str | None = None
+    death_message: str = ""
+
+
+class WorkerRecord(NamedTuple):
+    worker_id: str
+    node_id: str
+    pid: int
+    job_id: str
+    is_driver: bool
+    address: str  # of its own RPC server
+    actor_id: str | None = None
+    busy: bool = True  # runs a task, or may do so
+    exit_type: str | None = None  # None while it lives
+    exit_detail: str = ""
+
+
+class NodeRecord(NamedTuple):
+    node_id: str
+    hostname: str
+    ip: str
+    address: str  # of the raylet
+    is_head: bool
+    alive: bool
+    death_reason: str | None = None
+    death_message: str = ""
+
+
+class JobRecord(NamedTuple):
+    job_id: str
+    alive: bool
+    entrypoint: str
+    is_internal: bool = False  # one of Ray's own drivers, such as the dashboard's
+
+
+def job_of(task_or_actor_id: str) -> str:
+    return task_or_actor_id[-JOB_ID_DIGITS:]
+
+
+def actor_of(task_id: str) -> str | None:
+    actor_id = task_id[-ACTOR_ID_DIGITS:]
+    return None if actor_id.startswith("f" * 24) else actor_id
+
+
+def _code(message: Any, field: str) -> str:
+    """The name of an enum's value, or its number if this Ray's own tables lack it."""
+    number = getattr(message, field)
+    value = message.DESCRIPTOR.fields_by_name[field].enum_type.values_by_number.get(number)
+    return str(value.name if value else number)
+
+
+def _id(binary: bytes) -> str | None:
+    return binary.hex() if binary.strip(b"\xff") else None
+
+
+def _address(ip: str, port: int) -> str:
+    return f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
+
+
+def task_record(event: Any) -> TaskRecord:
+    info, update = event.task_info, event.state_updates
+    names = info.DESCRIPTOR.fields_by_name["scheduling_state"].enum_type.values_by_number
+    times = {names[state].name: ns / 1e9 for state, ns in update.state_ts_ns.items() if state in names}
+    state = next((state for state in ("FAILED", "FINISHED", "RUNNING") if state in times), "PENDING")
+    return TaskRecord(
+        event.task_id.hex(),
+        event.attempt_number,
+        state,
+        info.func_or_class_name,
+        info.name,
+        _id(update.node_id),
+        _id(update.worker_id),
+        update.worker_pid or None,
+        min(times.values(), default=None),
+        times.get("RUNNING"),
+        times.get("FAILED") or times.get("FINISHED"),
+        _code(update.error_info, "error_type") if update.HasField("error_info") else None,
+        update.error_info.error_message,
+    )
+
+
+def actor_record(data: Any) -> ActorRecord:
+    reason, message = None, ""
+    if kind := data.death_cause.WhichOneof("context"):
+        context = getattr(data.death_cause, kind)
+        reason = _code(context, "reason") if kind == "actor_died_error_context" else kind.upper()
+        message = getattr(context, "error_message", "")
+    return ActorRecord(
+        data.actor_id.hex(),
+        data.class_name,
+        _code(data, "state"),
+        data.name,
+        data.ray_namespace,
+        data.repr_name,
+        _id(data.address.node_id),
+        _id(data.address.worker_id),
+        data.pid or None,
+        reason,
+        message,
+    )
+
+
+def is_python_executor(data: Any) -> bool:
+    """Not a spill worker, a Java worker, or one that has not answered."""
+    return bool(data.pid) and not getattr(data, "language", 0) and data.worker_type <= 1
+
+
+def live_worker_record(stats: Any, node_id: str) -> WorkerRecord:
+    return WorkerRecord(
+        stats.worker_id.hex(),
+        node_id,
+        stats.pid,
+        stats.job_id.hex(),
+        _code(stats, "worker_type") == "DRIVER",
+        _address(stats.ip_address, stats.port),
+        _id(stats.actor_id),
+        stats.num_running_tasks > 0,
+    )
+
+
+def worker_record(data: Any) -> WorkerRecord:
+    address = data.worker_address
+    return WorkerRecord(
+        address.worker_id.hex(),
+        address.node_id.hex(),
+        data.pid,
+        _id(getattr(data, "job_id", b"")) or "",
+        _code(data, "worker_type") == "DRIVER",
+        _address(address.ip_address, address.port),
+        exit_type=None if data.is_alive else _code(data, "exit_type"),
+        exit_detail=data.exit_detail,
+    )
+
+
+def job_record(data: Any) -> JobRecord:
+    is_internal = data.config.ray_namespace.startswith("_ray_internal_")
+    return JobRecord(data.job_id.hex(), not data.is_dead, data.entrypoint, is_internal)
+
+
+def node_record(info: Any) -> NodeRecord:
+    alive = _code(info, "state") == "ALIVE"
+    return NodeRecord(
+        info.node_id.hex(),
+        info.node_manager_hostname,
+        info.node_manager_address,
+        _address(info.node_manager_address, info.node_manager_port),
+        info.is_head_node,
+        alive,
+        None if alive else _code(info.death_info, "reason"),
+        info.death_info.reason_message,
+    )
