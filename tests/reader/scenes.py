@@ -1,5 +1,6 @@
 """Programs to be read. Each reaches a known state and reports its own view of it as a line of JSON."""
 
+import _thread
 import contextvars
 import ctypes
 import itertools
@@ -94,6 +95,12 @@ def start_variety():
 
 def variety():
     report(start_variety())
+
+
+def rootless():
+    """A thread whose outermost frame is a generator's."""
+    _thread.start_new_thread(next, (generator(1),))
+    report([describe(frame) for frame, _ in traceback.walk_stack(arrivals.get())][::-1])
 
 
 def deep():

@@ -69,7 +69,7 @@ def test_many_tasks_are_counted_and_sampled_at_random(play, python):
     for _ in range(3):
         tasks, count = reader.suspended(10)
         assert len(tasks) == 10
-        assert count == pytest.approx(total, abs=5)
+        assert count == pytest.approx(total, abs=10)
         labels |= {label(reader, task.context) for task in tasks}
     assert len(labels) > 10
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks import accuracy
-from rayflame_workers.cpython import TAG_CHANGED
+from rayflame_workers.cpython import TAG_CHANGED, calls, codes
 from rayflame_workers.cpython.calls import MAX_DEPTH
 from tests.reader.targets import (
     by_name,
@@ -34,6 +34,11 @@ def test_a_deep_stack_is_cut_and_keeps_its_root(play, python):
     stack = by_name(reader)["deep"].stack
     assert stack.cut
     assert frames_of(stack) == expected["frames"][:MAX_DEPTH]
+
+
+def test_a_generator_can_be_the_root(play, python):
+    _, reader, expected = play(python, "rootless")
+    read_until(reader, lambda: expected in [frames_of(thread.stack) for thread in reader.threads])
 
 
 def test_new_code_at_an_old_address_gets_its_own_name(play, python):
@@ -85,6 +90,19 @@ def test_a_stack_that_returns_is_the_same_object(play, python):
         stacks.append(main_thread(reader).stack)
         target.proceed()
     assert stacks[0] is stacks[1]
+
+
+def test_stacks_stay_true_when_the_caches_overflow(play, python, monkeypatch):
+    monkeypatch.setattr(calls, "_MAX_WEIGHT", 0)
+    monkeypatch.setattr(codes, "_MAX_CODES", 2)
+    target, reader, _ = play(python, "contexts")
+    for _ in range(3):
+        target.proceed()
+        target.report()
+        expected = ["<module>", "contexts", "<lambda>", "wait_for_test"]
+        read_until(reader, lambda expected=expected: names_of(main_thread(reader).stack) == expected)
+        target.proceed()
+        read_until(reader, lambda: names_of(main_thread(reader).stack)[1:] == ["contexts", "wait_for_test"])
 
 
 def test_line_tables_decode_as_in_the_interpreter(python):

@@ -14,7 +14,7 @@ from .samples import Code, Stack
 MAX_DEPTH = 2048
 
 # The cache is weighed in frames of finished stacks, which take some 30 bytes each.
-_MAX_WEIGHT = 50_000
+_MAX_WEIGHT = 60_000
 _CALL_WEIGHT = 20
 _WITNESS_WEIGHT = 3
 
@@ -26,7 +26,7 @@ class Call:
     frame: tuple[Code, int] | None = None
     site: tuple[int, int] = (0, 0)  # the frame's code and instruction fields
     depth: int = 0
-    in_generator: bool = False
+    resumable: bool = False
     callees: dict[tuple[int, int], Call] = field(default_factory=dict)
     stack: Stack | None = None
     witnesses: dict[Call, Witness] = field(default_factory=dict)  # of the code up to some caller
@@ -51,16 +51,18 @@ class CallTree:
         self._witnesses: dict[tuple[RemoteCode, ...], Witness] = {}
         self._weight = 0
 
-    def trim(self) -> None:
+    def trim(self) -> bool:
         """Starts again, with a new `root`, if the tree has grown too large."""
-        if self._weight > _MAX_WEIGHT:
-            self._clear()
+        if self._weight <= _MAX_WEIGHT:
+            return False
+        self._clear()
+        return True
 
     def add(self, caller: Call, site: tuple[int, int], module_globals: int) -> Call:
         code = self.codes.at(site[0], module_globals)
         frame = self.codes.frame(code, site[1])
-        depth, in_generator = caller.depth + (frame is not None), caller.in_generator or code.resumable
-        call = caller.callees[site] = Call(caller, code, frame, site, depth, in_generator)
+        depth = caller.depth + (frame is not None)
+        call = caller.callees[site] = Call(caller, code, frame, site, depth, code.resumable)
         self.edges.add((caller.site, site[0]))
         self._weight += _CALL_WEIGHT
         return call

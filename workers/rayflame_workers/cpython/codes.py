@@ -12,7 +12,7 @@ from .objects import Objects
 from .samples import Code
 
 _RESUMABLE = 0x20 | 0x80 | 0x200  # generator, coroutine, asynchronous generator
-_MAX_CODES = 4096
+_MAX_CODES = 2048
 _MAX_LINE_TABLE_BYTES = 1 << 20
 
 

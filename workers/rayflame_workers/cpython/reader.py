@@ -98,7 +98,7 @@ class ProcessReader:
 
     def suspended(self, limit: int) -> tuple[list[Suspended], int]:
         """The await chains of at most `limit` random waiting asyncio tasks, and how many are waiting."""
-        self._tree.trim()
+        self._trim()
         return self._tasks.suspended(limit)
 
     def close(self) -> None:
@@ -117,7 +117,7 @@ class ProcessReader:
             if tracker:
                 due[tracker] = None
         self._holder, self._owner, self._switches = holder, holder if locked > 0 else 0, switches
-        self._tree.trim()
+        self._trim()
         self._update_cpu()
         if first:  # while what we know of the GIL is fresh
             del due[first]
@@ -127,6 +127,11 @@ class ProcessReader:
         self._look_around()
         if handovers or self._roster_is_due or holder not in self._trackers:
             self._admit_newcomers()
+
+    def _trim(self) -> None:
+        if self._tree.trim():
+            for tracker in self._trackers.values():
+                tracker.walker.forget_calls()
 
     def _find_gil(self) -> bool:
         layout = self._runtime.layout
@@ -226,7 +231,7 @@ class ProcessReader:
 
     def _admit_newcomers(self) -> None:
         try:
-            entries = self._roster.newcomers(self._threads, {thread.tid for thread in self.threads})
+            entries = self._roster.newcomers(self._threads)
         except Gone:
             raise
         except ReadError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import threading
-from collections.abc import Container, Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from functools import cache
 from itertools import takewhile
@@ -17,6 +17,7 @@ from .layout import THREAD_NEXT
 from .memory import Memory
 from .objects import Objects
 from .runtime import Runtime
+from .samples import Thread
 from .snapshots import shapes_of
 
 _MAX_THREADS = 1 << 14
@@ -43,28 +44,29 @@ class Roster:
         if self._layout.thread_tid is None:
             _pthread_tid_offset()
 
-    def newcomers(self, known_ids: Container[int], known_tids: set[int]) -> list[Entry]:
-        """Thread states that are not yet known and have a thread of their own, oldest first."""
-        entries, waiting = [], []
+    def newcomers(self, known: Mapping[int, Thread]) -> list[Entry]:
+        """Thread states whose id is not yet known and that have a thread of their own, oldest first."""
         recent = [
             *takewhile(lambda found: self._shapes.state(found[1]).id > self._settled_id, self._listed())
         ]
-        recent.reverse()
-        for address, data in recent:
+        if not recent:
+            return []
+        main = self._memory.pointer(self._runtime.address + self._layout.runtime_main_thread)
+        tids = {thread.tid for thread in known.values()}
+        entries, waiting = [], []
+        for address, data in reversed(recent):
             state = self._shapes.state(data)
-            if state.id in known_ids:
+            if state.id in known:
                 continue
             # Until its thread starts, a state has no ids or those of its maker.
             tid = self._tid(state.ident, data) if state.ident else 0
-            if not tid or tid in known_tids:
+            if tid and tid not in tids:
+                tids.add(tid)
+                entries.append(Entry(address, state.id, state.ident, tid, state.ident == main))
+            else:
                 waiting.append(state.id)
-                continue
-            known_tids.add(tid)
-            main = self._memory.pointer(self._runtime.address + self._layout.runtime_main_thread)
-            entries.append(Entry(address, state.id, state.ident, tid, state.ident == main))
-        if recent:
-            self._settled_id = min(waiting) - 1 if waiting else self._shapes.state(recent[-1][1]).id
-        return entries
+        self._settled_id = min(waiting) - 1 if waiting else state.id
+        return list({entry.id: entry for entry in entries}.values())  # garbage can repeat an id
 
     def addresses(self) -> list[int]:
         return [address for address, _ in self._listed()]

@@ -11,12 +11,12 @@ from typing import NamedTuple, Protocol
 
 from .errors import ReadError
 from .layout import Layout, record
-from .memory import Memory, span
+from .memory import SPAN, Memory, span
 
 _C_STACK_REACH = 1024
 _GROWTH_ROOM = 1024
 _MAX_CHUNK_BYTES = 1 << 14
-_SPARE_FRAMES = 16
+_SPARE_FRAMES = 12
 _MAX_HEAP_FRAMES = 512
 
 
@@ -79,8 +79,11 @@ class Snapshot(Protocol):
     def confirms(self, caller: int, callee: int) -> bool:
         """Whether the frames in these places were there at the same time."""
 
-    def keep(self, missed: list[int], depth: int) -> bool:
-        """Makes this the snapshot to compare with. False if places change their meaning."""
+    def is_within_a_step(self) -> bool:
+        """Whether no other context was entered while the frames were being copied."""
+
+    def keep(self, missed: list[int], depth: int, trunk_place: int) -> bool:
+        """Makes this the snapshot to compare with. False if places up to the trunk's lose their meaning."""
 
 
 class ChunkSnapshot:
@@ -145,7 +148,11 @@ class ChunkSnapshot:
             and (not caller or self.frame(caller) == shapes.frame(data, second + caller))
         )
 
-    def keep(self, missed: list[int], depth: int) -> bool:
+    def is_within_a_step(self) -> bool:
+        second = self._shapes.state(self._data, self._second_state)
+        return second.context_version - self.state.context_version <= 1
+
+    def keep(self, missed: list[int], depth: int, trunk_place: int) -> bool:
         self._kept, self._kept_chunk = self._data[: self._second_state], self._chunk
         return True
 
@@ -189,12 +196,20 @@ class HeapSnapshot:
     def confirms(self, caller: int, callee: int) -> bool:
         return True
 
-    def keep(self, missed: list[int], depth: int) -> bool:
+    def is_within_a_step(self) -> bool:
+        # `extra`, if there is any, ends with the context version.
+        return 0 <= int.from_bytes(self.extra[-8:], "little") - self.state.context_version <= 1
+
+    def keep(self, missed: list[int], depth: int, trunk_place: int) -> bool:
         self._kept, size = self._data, self._shapes.frame_size
-        if len(self._places) + len(missed) > min(depth + _SPARE_FRAMES, _MAX_HEAP_FRAMES):
+        room = min(depth + _SPARE_FRAMES, _MAX_HEAP_FRAMES) - len(missed)
+        if trunk_place // size > room:
             self._forget()
             return False
-        for address in reversed(missed):
+        if len(self._places) > room:
+            self._places = {address: place for address, place in self._places.items() if place <= trunk_place}
+            self._spans = self._spans[len(self._spans) - SPAN.size * len(self._places) :]
+        for address in missed:
             self._places[address] = size * (len(self._places) + 1)
             self._spans = span(address, size) + self._spans
         return True

@@ -22,37 +22,37 @@ class Strays:
         self._version_address = thread_state + shapes.layout.thread_context + 8
         self._pages: dict[int, bytes | memoryview] = {}
         self._pages_ahead: list[int] = []
-        self._context_version: int | None = None
+        self.context_version: int | None = None  # as copied after the last frame, if it was
         self._walks_left = 0
         self.wanted = _NOTHING  # what the next snapshot should also copy
 
     def receive(self, copy: bytes) -> None:
         """Takes the copy of `wanted`."""
-        self._pages, self._context_version = {}, None
+        self._pages, self.context_version = {}, None
         if copy:
             view = memoryview(copy)
             for index, page in enumerate(self._pages_ahead):
                 self._pages[page] = view[index * PAGE_SIZE : (index + 1) * PAGE_SIZE]
-            self._context_version = int.from_bytes(copy[-8:], "little")
+            self.context_version = int.from_bytes(copy[-8:], "little")
 
     def frame(self, address: int) -> tuple[int, ...]:
         shapes, offset = self._shapes, address % PAGE_SIZE
         page = self._pages.get(address - offset)
         if offset + shapes.frame_size > PAGE_SIZE:
-            self._context_version = None
+            self.context_version = None
             return shapes.frame(self._memory.read(address, shapes.frame_size), 0)
         if page is None:
-            self._context_version = None
+            self.context_version = None
             if len(self._pages) >= _MAX_PAGES_HELD:
                 self._pages.clear()
             page = self._pages[address - offset] = self._memory.read(address - offset, PAGE_SIZE)
         return shapes.frame(page, offset)
 
-    def context_version(self) -> int:
-        """The thread's, at some time after the last frame was copied."""
-        if self._context_version is None:
-            self._context_version = self._memory.pointer(self._version_address)
-        return self._context_version
+    def look_again(self, frame: int) -> tuple[int, int]:
+        """A frame's caller now, and the thread's context version just after."""
+        spans = span(frame + self._shapes.layout.frame_previous, 8) + span(self._version_address, 8)
+        caller, version = memoryview(self._memory.gather(spans, 16)).cast("Q")
+        return caller, version
 
     def plan(self, saw_generator: bool) -> None:
         """Ends a walk, and chooses what is `wanted` for the next."""

@@ -20,7 +20,7 @@ _MAX_TASK_WORDS = 64
 _MAX_LISTED = 1 << 18
 _MAX_TYPES = 64
 # Of more tasks than this, a random part is surveyed and the count is an estimate.
-_SURVEY_SIZE = 256
+_SURVEY_SIZE = 128
 
 
 class Tasks:

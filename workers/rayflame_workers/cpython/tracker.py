@@ -8,7 +8,7 @@ from .clock import ThreadClock
 from .errors import Gone, ReadError
 from .roster import Entry
 from .samples import TAG_CHANGED, Stack, Thread
-from .walker import Rootless, Walker
+from .walker import Walker
 
 Tagger = Callable[[Thread], Hashable]
 
@@ -34,7 +34,6 @@ class Tracker:
 
     def walk(self, tagger: Tagger | None) -> None:
         thread, walker = self.thread, self.walker
-        rootless = 0
         for _ in range(_ATTEMPTS):
             try:
                 state = walker.read_state()
@@ -44,14 +43,13 @@ class Tracker:
                 before = self.tag(tagger)
                 walker.capture(state)
                 tag = self._tag_after(tagger, before)
-                thread.stack = walker.resolve(accept_rootless=rootless == _ATTEMPTS - 1)
+                thread.stack = walker.resolve()
             except Gone:
                 raise
-            except ReadError as error:
-                rootless += isinstance(error, Rootless)
-            else:
-                thread.tag = tag if walker.is_one_step or not tagger else TAG_CHANGED
-                return
+            except ReadError:
+                continue
+            thread.tag = tag if walker.is_one_step or not tagger else TAG_CHANGED
+            return
         thread.stack, thread.tag = UNREADABLE, TAG_CHANGED if tagger else None
 
     def tag(self, tagger: Tagger | None) -> Hashable:

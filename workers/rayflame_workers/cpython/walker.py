@@ -5,28 +5,29 @@ would favour slow code, so the first read is kept wherever it can be made true:
 
 - A call that was never seen before must be confirmed by the snapshot. If not, the stack ends at its caller.
 - A generator that has yielded no longer names its caller. It gets the one it had when last seen.
+- A stack whose generators may be those of another asyncio task says so in `is_one_step`.
 
 `capture` does only what must be done at once; `resolve` does the rest.
 """
 
 from __future__ import annotations
 
+from collections import deque
+
 from .calls import MAX_DEPTH, Call, CallTree
 from .errors import Gone, ReadError
 from .memory import Memory
+from .resumers import Resumers
 from .samples import Stack
 from .snapshots import ChunkSnapshot, HeapSnapshot, Shapes, Snapshot, ThreadState
 from .strays import Strays
 
 _MAX_FRAMES = 1 << 17
-_MAX_REMEMBERED_CALLERS = 512
 _WALKS_PER_FULL_CHECK = 16
+_READS_TO_BELIEVE = 4
+_FIRST_PLACE = 32  # of a thread's outermost frame in its chunk
 _GENERATOR, _FIRST_SHIM, _LAST_SHIM = 1, 3, 4  # owners of a frame; a shim marks an entry from C
 _POINTER_MASK = ~1  # 3.14 keeps a flag in the lowest bit
-
-
-class Rootless(ReadError):
-    """The outermost frame is a generator's: it has just yielded, or C code drives it with no Python below."""
 
 
 class Walker:
@@ -34,14 +35,15 @@ class Walker:
         self._memory, self._shapes, self._tree, self._address = memory, shapes, tree, address
         self._on_heap = shapes.layout.thread_chunk is None
         self.snapshot: Snapshot = (HeapSnapshot if self._on_heap else ChunkSnapshot)(memory, shapes, address)
-        self._root = tree.root
         self._trunk: dict[int, Call] = {}  # by place, root first: calls that the kept snapshot alone proves
-        self._callers: dict[tuple[int, ...], Call] = {}  # of generators
+        self._resumers = Resumers(tree)
         self._strays = Strays(memory, shapes, address)
         self._frames: dict[int, tuple[int, int, int, int]] = {}  # by address, leaf first
         self._trunk_place = self._generator = 0
         self._generation = self._calm_walks = 0
-        self._broken = self._ends_at_rest = False
+        self._odd_roots: deque[tuple[int, int, int]] = deque(maxlen=_READS_TO_BELIEVE)
+        self._broken = False
+        self._is_exemplary = True  # undisturbed enough to learn from
         self.is_one_step = True  # the last stack belongs to the snapshot's context
         self.mended = False  # the last stack was shortened or given its callers
 
@@ -56,19 +58,17 @@ class Walker:
         except ReadError:
             strays.forget()  # a page may have been unmapped
             raise
-        if self._root is not self._tree.root:
-            self._root, self._trunk, self._callers = self._tree.root, {}, {}
         strays.receive(snapshot.extra)
         self._follow()
 
-    def resolve(self, accept_rootless: bool) -> Stack:
+    def resolve(self) -> Stack:
         tree = self._tree
         try:
-            leaf, repaired = self._descend(accept_rootless)
+            leaf, repaired, missed = self._descend()
             if not tree.is_current(leaf, self._trusted_call()):
-                self._trunk, self._callers = {}, {}
+                self.forget_calls()
                 self._follow()
-                leaf, repaired = self._descend(accept_rootless)
+                leaf, repaired, missed = self._descend()
                 if not tree.is_current(leaf, tree.root):
                     raise ReadError("code was replaced during the read")
         except ReadError:
@@ -77,8 +77,13 @@ class Walker:
         finally:
             self._strays.plan(bool(self._generator))
             self._frames = {}
+        if not repaired and not self.snapshot.keep(missed, leaf.depth, next(reversed(self._trunk), 0)):
+            self._trunk = {}
         stack = leaf.stack or tree.stack(leaf)
         return tree.intern(stack.frames, stack.cut, repaired) if repaired else stack
+
+    def forget_calls(self) -> None:
+        self._trunk, self._resumers = {}, Resumers(self._tree)
 
     def _trusted_call(self) -> Call:
         """Callers that have not changed by a byte nearly always run the same code, and a check is dear.
@@ -97,7 +102,7 @@ class Walker:
         snapshot, trunk, on_heap = self.snapshot, self._trunk, self._on_heap
         frames = self._frames = {}
         self._trunk_place = self._generator = 0
-        address, shims, owner = snapshot.leaf, 0, 0
+        address, shims = snapshot.leaf, 0
         while address:
             place = snapshot.place(address)
             if place in trunk and snapshot.is_unchanged_to(place):
@@ -121,50 +126,51 @@ class Walker:
                 break
             address = previous
         self._broken = bool(address and not self._trunk_place)
-        self._ends_at_rest = not address and owner == _GENERATOR
-        self.is_one_step = True
+        self.is_one_step = self._is_exemplary = True
         if self._generator:
             self._keep_to_one_step()
 
     def _keep_to_one_step(self) -> None:
         """Generators are read after the snapshot. If the next task has begun by then, they may be its."""
         frames, state = self._frames, self.snapshot.state
-        switches = self._strays.context_version() - state.context_version
+        if self._strays.context_version == state.context_version:
+            return
+        caller, version = self._strays.look_again(self._generator)
+        switches = version - state.context_version
+        self._is_exemplary = not switches
         if switches <= 1:
             return
-        if (self._generator, frames[self._generator][1], state.context) in self._callers:
+        code = frames[self._generator][1]
+        if self._resumers.of_generator(self._generator, code, state.context):
             while next(reversed(frames)) != self._generator:
                 frames.popitem()
             self._trunk_place = 0
         else:
             # While the very next step runs, a generator that is at rest is not a part of it.
-            self.is_one_step = switches == 2 and self._ends_at_rest and not self._on_heap
+            self.is_one_step = switches == 2 and not caller and self.snapshot.is_within_a_step()
 
-    def _descend(self, accept_rootless: bool) -> tuple[Call, bool]:
-        """The innermost call, and whether its callers had to be remembered."""
+    def _descend(self) -> tuple[Call, bool, list[int]]:
+        """The innermost call, whether its callers had to be remembered, and the frames read late."""
         snapshot, tree, trunk = self.snapshot, self._tree, self._trunk
         caller_place = self._trunk_place
-        while trunk and next(reversed(trunk)) > caller_place:
-            trunk.popitem()
-        call = trunk[caller_place] if caller_place else self._outermost_caller(accept_rootless)
+        call = trunk[caller_place] if caller_place else self._outermost_caller()
         repaired = self.mended = not caller_place and call is not tree.root
+        while not repaired and trunk and next(reversed(trunk)) > caller_place:
+            trunk.popitem()
         in_trunk, missed = not repaired, []
         for address, (place, code, instruction, module_globals) in reversed(self._frames.items()):
             if call.depth > MAX_DEPTH:
                 break
             callee = call.callees.get((code, instruction))
             if callee is None:
-                if not code or (
-                    place
-                    and (call.site, code) not in tree.edges
-                    and not snapshot.confirms(caller_place, place)
-                ):
+                is_known = not place or (call.site, code) in tree.edges
+                if not code or not (is_known or snapshot.confirms(caller_place, place)):
                     self.mended = True
                     break
                 callee = tree.add(call, (code, instruction), module_globals)
-            if callee.in_generator and call.depth and self.is_one_step:
-                self._remember(call, callee, address)
-            in_trunk = in_trunk and place > caller_place
+            if callee.resumable and call.depth and self._is_exemplary and not repaired:
+                self._resumers.note(address, code, snapshot.state.context, call)
+            in_trunk = in_trunk and place > caller_place and not callee.resumable
             if in_trunk:
                 trunk[place] = callee
             elif not place:
@@ -172,30 +178,22 @@ class Walker:
             call, caller_place = callee, place
         if self.mended and call is tree.root:
             raise ReadError("the outermost frame changed during the read")
-        if not snapshot.keep(missed, call.depth):
-            trunk.clear()
-        return call, repaired
+        return call, repaired, missed
 
-    def _remember(self, caller: Call, callee: Call, address: int) -> None:
-        if callee.code and callee.code.resumable:
-            if len(self._callers) >= _MAX_REMEMBERED_CALLERS:
-                self._callers.clear()
-            code = callee.site[0]
-            self._callers[address, code, self.snapshot.state.context] = caller
-            if not caller.in_generator:  # an event loop, which is the same for all of its tasks
-                self._callers[code,] = caller
-
-    def _outermost_caller(self, accept_rootless: bool) -> Call:
-        root = self._tree.root
+    def _outermost_caller(self) -> Call:
+        root, resumers, state = self._tree.root, self._resumers, self.snapshot.state
         if self._frames:
-            address, (_, code, instruction, module_globals) = next(reversed(self._frames.items()))
-            callers = self._callers
-            if caller := callers.get((address, code, self.snapshot.state.context)) or callers.get((code,)):
+            address, (place, code, instruction, module_globals) = next(reversed(self._frames.items()))
+            if caller := resumers.of_generator(address, code, state.context) or resumers.of_code(code):
                 return caller
             site = (code, instruction)
             outermost = root.callees.get(site) or self._tree.add(root, site, module_globals)
-            if outermost.in_generator and not accept_rootless:
-                raise Rootless("a generator yielded during the read")
+            if outermost.resumable or (place > _FIRST_PLACE and not self._on_heap):
+                # Its callers have most likely just moved on. If C code has started the stack so, it lasts.
+                self._odd_roots.append((address, code, state.context_version))
+                if self._odd_roots.count(self._odd_roots[-1]) < _READS_TO_BELIEVE:
+                    raise ReadError("the callers moved on during the read")
+                self._is_exemplary = False
         if self._broken:
             raise ReadError("the chain of frames is broken")
         return root
