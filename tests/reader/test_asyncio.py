@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from benchmarks.accuracy import MAX_IMPOSSIBLE_SHARE
 from rayflame_workers.cpython import TAG_CHANGED
 from tests.reader.targets import frames_of, main_thread, names_of, read_until, samples_while_running
 from tests.support.needs import missing
@@ -80,14 +81,13 @@ def test_no_tasks_without_asyncio(play, python):
 
 def check_short_steps(reader):
     reader.tagger = lambda thread: label(reader, thread.context)
-    tagged = 0
+    verdicts = []
     for thread in samples_while_running(reader, 500):
         names = names_of(thread.stack)
         if thread.tag is not TAG_CHANGED and "step" in names:
-            assert names[0] == "<module>"
-            assert names[names.index("step") - 1] == thread.tag
-            tagged += 1
-    assert tagged
+            verdicts.append(names[0] == "<module>" and names[names.index("step") - 1] == thread.tag)
+    # Not even one copy is atomic, so this has the same bound as impossible stacks.
+    assert verdicts.count(False) < len(verdicts) * MAX_IMPOSSIBLE_SHARE
 
 
 def test_stack_and_tag_belong_together_in_short_steps(play, python):

@@ -27,6 +27,7 @@ class Call:
     site: tuple[int, int] = (0, 0)  # the frame's code and instruction fields
     depth: int = 0
     resumable: bool = False
+    in_generated_code: bool = False
     callees: dict[tuple[int, int], Call] = field(default_factory=dict)
     stack: Stack | None = None
     witnesses: dict[Call, Witness] = field(default_factory=dict)  # of the code up to some caller
@@ -62,7 +63,10 @@ class CallTree:
         code = self.codes.at(site[0], module_globals)
         frame = self.codes.frame(code, site[1])
         depth = caller.depth + (frame is not None)
-        call = caller.callees[site] = Call(caller, code, frame, site, depth, code.resumable)
+        in_generated_code = caller.in_generated_code or code.generated
+        call = caller.callees[site] = Call(
+            caller, code, frame, site, depth, code.resumable, in_generated_code
+        )
         self.edges.add((caller.site, site[0]))
         self._weight += _CALL_WEIGHT
         return call

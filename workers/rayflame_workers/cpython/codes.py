@@ -21,6 +21,7 @@ class RemoteCode:
     code: Code
     witness: Witness
     resumable: bool
+    generated: bool  # made at run time, it seems
     line_table: bytes
     start: int  # what a frame's instruction field holds at the first instruction
     size: int
@@ -91,7 +92,8 @@ class Codes:
         ]
         # Generated code comes and goes with its strings, and all of them can return to the same addresses.
         # From 3.12 the header has a serial number.
-        if layout.minor < 12 and (reused or code.filename.startswith("<")):
+        generated = reused or (code.filename.startswith("<") and not code.filename.startswith("<frozen "))
+        if generated and layout.minor < 12:
             for at, text in ((name, code.name), (filename, code.filename)):
                 if text.isascii():
                     witnesses.append(Witness.of(at + layout.ascii_data, text.encode() + b"\0"))
@@ -105,7 +107,7 @@ class Codes:
                 2 * units,
                 -2 if resumable else 2 * first_traceable,
             )
-        return RemoteCode(code, Witness.join(witnesses), resumable, table, start, size, prologue)
+        return RemoteCode(code, Witness.join(witnesses), resumable, generated, table, start, size, prologue)
 
     def _module(self, module_globals: int) -> str:
         try:

@@ -13,6 +13,7 @@ would favour slow code, so the first read is kept wherever it can be made true:
 from __future__ import annotations
 
 from collections import deque
+from itertools import takewhile
 
 from .calls import MAX_DEPTH, Call, CallTree
 from .errors import Gone, ReadError
@@ -88,14 +89,15 @@ class Walker:
     def _trusted_call(self) -> Call:
         """Callers that have not changed by a byte nearly always run the same code, and a check is dear.
 
-        The exception is code that is generated in a loop, so all is checked while new code keeps turning up.
+        Code made at run time is the exception, and all is checked while new code keeps turning up.
         """
         generation = self._tree.codes.generation
         self._calm_walks = self._calm_walks + 1 if generation == self._generation else 0
         self._generation = generation
         if self._calm_walks < _WALKS_PER_FULL_CHECK or not self._calm_walks % _WALKS_PER_FULL_CHECK:
             return self._tree.root
-        return self._trunk.get(self._trunk_place, self._tree.root)
+        call = self._trunk.get(self._trunk_place)
+        return call if call and not call.in_generated_code else self._tree.root
 
     def _follow(self) -> None:
         """Collects frames from the leaf down to the root, or to the part that has not changed."""
@@ -146,8 +148,10 @@ class Walker:
                 frames.popitem()
             self._trunk_place = 0
         else:
-            # While the very next step runs, a generator that is at rest is not a part of it.
-            self.is_one_step = switches == 2 and not caller and self.snapshot.is_within_a_step()
+            # A generator that the snapshot led to, and that rests during the next step, is not that step's.
+            callees = takewhile(self._generator.__ne__, frames)
+            was_copied = self.snapshot.is_within_a_step() and all(map(self.snapshot.place, callees))
+            self.is_one_step = switches == 2 and not caller and was_copied
 
     def _descend(self) -> tuple[Call, bool, list[int]]:
         """The innermost call, whether its callers had to be remembered, and the frames read late."""
