@@ -64,6 +64,7 @@ class InsideReader:
         self._socket = _connect(pid)
         self._received = bytearray()
         self._asked = False
+        self.asked_at = 0.0  # when the latest question was, on the monotonic clock
         self._watched: dict[int, _Watched] = {}
         self._changed: dict[Thread, None] = {}
         self._stack = lru_cache(_CACHED_STACKS)(Stack)
@@ -104,7 +105,7 @@ class InsideReader:
     def _ask(self) -> None:
         for watched in self._watched.values():
             watched.note_state()
-        self._asked = True
+        self._asked, self.asked_at = True, time.monotonic()
         with suppress(OSError):  # an exit shows when the answer is due
             self._socket.send(b"?")
 

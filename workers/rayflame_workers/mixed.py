@@ -12,6 +12,7 @@ from rayflame_workers.attribution.roles import Owner
 from rayflame_workers.attribution.traces import activity_of
 from rayflame_workers.batches import BatchMaker
 from rayflame_workers.cpython import ProcessReader, Stack
+from rayflame_workers.inside import InsideReader
 from rayflame_workers.native import NativeError, NativeSampler
 from rayflame_workers.process import Process
 from rayflame_workers.protocol import AWAITING, STOPPED, Problem, SampleBatch, SampleRequest
@@ -79,16 +80,14 @@ class MixedMode:
             spy.close()
 
     def _attach(self, process: Process, now: float) -> NativeSampler | None:
+        if isinstance(process.reader, InsideReader):
+            self._fail(process, "it is sampled from inside, where native frames cannot be seen")
         if not isinstance(process.reader, ProcessReader):
             return None
         if sum(map(bool, self._spies.values())) >= MAX_PROCESSES:
             self._fail(process, f"mixed mode covers {MAX_PROCESSES} processes per node")
             return None
-        try:
-            return NativeSampler(process.pid, self._interval, max(self._closes - now, self._interval))
-        except NativeError as error:
-            self._fail(process, str(error))
-            return None
+        return NativeSampler(process.pid, self._interval, max(self._closes - now, self._interval))
 
     def _collect(self) -> dict[Process, NativeSampler]:
         spies = {process: spy for process, spy in self._spies.items() if spy}

@@ -27,7 +27,10 @@ from rayflame_workers.ray_private.core_layout import CoreLayout
 from rayflame_workers.ray_private.records import WorkerRecord
 
 LOOP_THREAD = "AsyncIO Thread"  # how Ray names the event loop threads of an async actor
+REMARKS = ("sampled_inside", "no_awaiting")  # problems of a process that can be sampled all the same
 _REOPEN_SECONDS = 1.0
+_SILENT_HOOK_SECONDS = 0.5
+_SAMPLED_INSIDE = Problem("sampled_inside", f"The worker hook sampled from inside. {inside.LIMITS}")
 _HOOK_REMEDY = "Start the job with `runtime_env=coordinator.runtime_env()` to sample it from inside."
 
 
@@ -57,6 +60,7 @@ class Process:
         self._tagger: Tagger | None = None
         self._last_read: float | None = None
         self._open_at = 0.0
+        self._if_hook_is_silent: Problem | None = None
 
     def read(self) -> bool:
         """Takes one sample, and says whether that worked."""
@@ -69,7 +73,14 @@ class Process:
             self.close()
             return False
         except ReadError:
+            if (
+                isinstance(reader, inside.InsideReader)
+                and time.monotonic() - reader.asked_at > _SILENT_HOOK_SECONDS
+            ):
+                self.problem = self._if_hook_is_silent
             return False
+        if isinstance(reader, inside.InsideReader):
+            self.problem = _SAMPLED_INSIDE
         now = time.time()
         for thread in changed:
             if thread.is_main:
@@ -123,7 +134,9 @@ class Process:
             with suppress(ReadError):
                 self.reader = OpaqueReader(self.pid)
         except Denied:
-            self._open_inside(Problem("denied", explain_denial(self.pid)))
+            # The hook is no remedy for a child whose worker is being sampled already.
+            hooked = self.root is not self and self.root.reader is not None
+            self._open_inside(Problem("denied", explain_denial(self.pid, hooked)))
         except Unsupported as error:
             message = f"Process {self.pid} cannot be read from outside: {error}. {_HOOK_REMEDY}"
             self._open_inside(Problem("unsupported", message))
@@ -150,9 +163,16 @@ class Process:
     def _open_inside(self, otherwise: Problem) -> None:
         try:
             self.reader = inside.InsideReader(self.pid)
-            self.problem = Problem("sampled_inside", f"The worker hook sampled from inside. {inside.LIMITS}")
         except ReadError:
             self.problem = otherwise
+            return
+        self.problem = _SAMPLED_INSIDE
+        message = (
+            f"Samples of process {self.pid} are missing: it is sampled from inside, and its hook gave no "
+            f"answer for over {_SILENT_HOOK_SECONDS} s, as happens while C code holds the GIL."
+        )
+        remedy = f" {explain_denial(self.pid, hooked=True)}" if otherwise.cause == "denied" else ""
+        self._if_hook_is_silent = Problem(otherwise.cause, message + remedy)
 
     def close(self) -> None:
         if self.reader:
