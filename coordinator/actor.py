@@ -15,6 +15,7 @@ import ray
 from coordinator import flink, launch, targets
 from coordinator.agents import AgentPool
 from coordinator.catalog import describe_targets
+from coordinator.doctor import examine
 from coordinator.errors import ProfilerError
 from coordinator.finder import Finder, ask_ray
 from coordinator.flink_route import FlinkRoute
@@ -122,6 +123,9 @@ class Coordinator:
     async def targets(self) -> dict[str, Any]:
         with self._shop.durations.timed("list_targets"):
             return await ask_ray(describe_targets, self._shop.cluster)
+
+    async def doctor(self) -> dict[str, Any]:
+        return await examine(self._shop)
 
     async def find_process(self, pid: int, node: str) -> str:
         return await ask_ray(targets.find_process, self._shop.cluster, pid, node)

@@ -15,6 +15,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from coordinator.limits import MAX_ROUNDS
 from rayflame_workers import protocol
 from rayflame_workers.agent import Agent
+from rayflame_workers.diagnosis import Diagnosis
 from rayflame_workers.ray_private.records import NodeRecord
 
 IDLE_SECONDS = 10.0
@@ -52,6 +53,10 @@ class AgentLink:
     async def sample(self, request: bytes) -> AsyncIterator[bytes]:
         async for batch in self._actor.sample.remote(request):
             yield await batch
+
+    async def diagnose(self) -> Diagnosis:
+        diagnosis: Diagnosis = await self._actor.diagnose.remote()
+        return diagnosis
 
     def finish(self, stream: str) -> None:
         _forget(self._actor.finish.remote(stream))

@@ -78,7 +78,7 @@ def _ask_ray(
     problems += watch.problems(named)
     is_driver = plan.selection.worker_id or plan.selection.vertex == "(driver)"
     has_work = any(vertex.kind != "ray" and (is_driver or vertex.kind != "driver") for vertex in vertices)
-    if not has_work and not merger.has_noted("denied", "unsupported") and not problems:
+    if not has_work and not merger.has_noted("denied", "unsupported", "no_attribution") and not problems:
         pending = count_pending(cluster, plan.selection.job_id)
         count = {0: "No task is", 1: "1 task is"}.get(pending, f"{pending:,} tasks are")
         problems.append(

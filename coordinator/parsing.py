@@ -89,12 +89,14 @@ def parse_number(field: str, value: object, expected: str = "a number above 0") 
     return number
 
 
-def parse_seconds(field: str, value: object) -> float:
+def parse_seconds(field: str, value: object, may_be_zero: bool = False) -> float:
     expected = "a time above 0, such as 0.05, '50ms' or '2s'"
     if not isinstance(value, str):
         return parse_number(field, value, expected)
     match = _TIME.fullmatch(parse_text(field, value, expected).lower())
     assert match  # the pattern takes any text
+    if may_be_zero and re.fullmatch(r"0+\.?0*", match[1]):
+        return 0.0
     try:
         number = parse_number(field, match[1])
     except ValueError:

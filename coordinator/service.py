@@ -40,7 +40,10 @@ class Service:
 
     def link(self, profile: Profile | None = None) -> str:
         """An address of the page that logs its first visitor in. It never holds the token."""
-        fields = [f"profile={profile.id}"] if profile else []
+        return self._link(profile.id if profile else None)
+
+    def _link(self, profile_id: str | None) -> str:
+        fields = [f"profile={profile_id}"] if profile_id else []
         if auth.token_is_required():
             launch.ensure_web(self._settings)
             web: Any = launch.find(launch.WEB)

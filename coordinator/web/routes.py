@@ -127,6 +127,10 @@ async def dump(request: web.Request) -> web.Response:
     return await _json(await _ask(request, "dump", request_from_fields(fields), as_json=True))
 
 
+async def doctor(request: web.Request) -> web.Response:
+    return await _json(await _ask(request, "doctor"))
+
+
 async def stats(request: web.Request) -> web.Response:
     figures = await _ask(request, "stats")
     figures["operations"].update(request.app[SITE].durations.report())
@@ -168,6 +172,7 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/api/profiles/{id}/export", export),
     ("GET", "/api/dump", dump),
     ("POST", "/api/dump", dump),
+    ("POST", "/api/doctor", doctor),
     ("GET", "/api/stats", stats),
     ("GET", "/jobs/{job_id}/vertices/{vertex}/flamegraph", flink_flamegraph),
 ]

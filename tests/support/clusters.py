@@ -11,6 +11,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 import coordinator
+from coordinator.demo.loopback import loopback_environment
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "0123456789abcdef" * 4
@@ -23,16 +24,7 @@ FAST_DEATH = {
 
 
 def offline_environment(home):
-    """Without these, Ray binds the outward address, asks cloud metadata services and reports usage."""
-    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-    return {
-        "HOME": str(home),
-        "XDG_STATE_HOME": str(Path(home, "state")),
-        "RAY_TMPDIR": str(home),
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "off",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
+    return {**loopback_environment(Path(home)), "RAY_TMPDIR": str(home)}
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from rayflame_workers import cpython, protocol
 from rayflame_workers.attribution import tagger
 from rayflame_workers.attribution.works import Works
 from rayflame_workers.batches import BatchMaker
+from rayflame_workers.diagnosis import Diagnosis, diagnose
 from rayflame_workers.mixed import MixedMode
 from rayflame_workers.process import Abilities
 from rayflame_workers.ray_private import core_layout
@@ -73,6 +74,9 @@ class Agent:
             self._ended_early.discard(request.stream)
             if mixed:
                 mixed.close()
+
+    def diagnose(self) -> Diagnosis:
+        return diagnose(self._sampler.processes(), self._sampler.abilities)
 
     def finish(self, stream: str) -> None:
         """Ends a stream now. Its last batch follows."""

@@ -10,7 +10,7 @@ from rayflame_workers.attribution.naming import is_selected
 from rayflame_workers.attribution.traces import Activity
 from rayflame_workers.attribution.works import Works
 from rayflame_workers.inside import InsideReader
-from rayflame_workers.process import Process
+from rayflame_workers.process import REMARKS, Process
 from rayflame_workers.protocol import (
     AWAITING,
     Problem,
@@ -26,7 +26,6 @@ from rayflame_workers.sampler import Cut, Page
 from rayflame_workers.tally import AWAIT_SCAN_TASKS, Ledger
 from rayflame_workers.usage import KernelShare, NodeMeter
 
-_REMARKS = ("sampled_inside", "no_awaiting")  # problems of a process that can be sampled all the same
 _THREADED_LIBRARIES = ("train", "tune", "serve")
 
 
@@ -57,7 +56,7 @@ class BatchMaker:
             if process not in self._kernel_shares:
                 self._kernel_shares[process] = KernelShare(process.pid)
             problem, executor = process.problem, process.executor
-            if problem is None or problem.cause in _REMARKS:
+            if problem is None or problem.cause in REMARKS:
                 continue
             if selection.actor_id not in (None, executor.actor_id):
                 continue
@@ -117,7 +116,7 @@ class BatchMaker:
                 meter = self._kernel_shares.get(process) or KernelShare(process.pid)
                 kernel_share = meter.take()
             parts.append((work, _track_part(work, process.pid, ledger, kernel_share), ledger))
-        if parts and process.problem and process.problem.cause in _REMARKS:
+        if parts and process.problem and process.problem.cause in REMARKS:
             self.note(process.problem)
         if parts and page.tally.scanned_subset:
             message = f"An actor has over {AWAIT_SCAN_TASKS} suspended coroutines, so the `awaiting` view"

@@ -84,6 +84,10 @@ class Sampler:
                         process.read()
                         process.call_seen_after = None  # the read before may be long ago
 
+    def processes(self) -> list[Process]:
+        with self._wake:
+            return list(self._processes.values())
+
     def begin(self, request: SampleRequest, observe: Callable[[Tally, float, int], None] | None) -> Sampling:
         self.prepare(request.selection)
         with self._wake:

@@ -58,8 +58,11 @@ def save(profile: ProfileData, path: str | os.PathLike[str], format: str | None 
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise ValueError(f"path must be a file name, not {path!r}.")
     target = Path(path).expanduser()
-    chosen = _format_of(target.name) if format is None else find_format(format)
-    write_atomically(target, chosen.render(profile))
+    write_atomically(target, choose_format(target, format).render(profile))
+
+
+def choose_format(path: Path, name: str | None) -> Format:
+    return _format_of(path.name) if name is None else find_format(name)
 
 
 def _format_of(file_name: str) -> Format:

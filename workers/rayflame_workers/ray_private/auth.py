@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ray._private.authentication import authentication_constants, authentication_utils
-from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
 COOKIE: str = authentication_constants.AUTHENTICATION_TOKEN_COOKIE_NAME
 COOKIE_SECONDS: int = authentication_constants.AUTHENTICATION_TOKEN_COOKIE_MAX_AGE
@@ -19,6 +19,6 @@ def is_valid(token: str) -> bool:
 
 
 def own_token() -> str:
-    """The token that this process uses."""
-    (header,) = get_auth_headers_if_auth_enabled({}).values()
-    return str(header).removeprefix("Bearer ")
+    """The token that this process has, from Ray's variables or its file. Empty if there is none."""
+    headers = AuthenticationTokenLoader.instance().get_token_for_http_header()
+    return next((str(header).removeprefix("Bearer ") for header in headers.values()), "")

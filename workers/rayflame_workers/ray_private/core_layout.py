@@ -50,6 +50,7 @@ def follow(memory: Memory, address: int, path: Path) -> int:
 
 def calibrate(memory: Memory, module: str, class_name: str, method: str) -> CoreLayout:
     """Call it from inside that method of an actor, with the memory of the own process."""
+    task_name = ray.get_runtime_context().get_task_name()
     task = ray.TaskID(bytes.fromhex(ray.get_runtime_context().get_task_id()))
     task_id: bytes = task.binary()
     module_id, block = _own_block()
@@ -77,7 +78,7 @@ def calibrate(memory: Memory, module: str, class_name: str, method: str) -> Core
                 spec_at,
                 message_at,
                 _first(_paths(memory, message, [640, 8], task_id), "task id"),
-                _first(_paths(memory, message, [640, 8], _text(f"{class_name}.{method}")), "task name"),
+                _first(_paths(memory, message, [640, 8], _text(task_name)), "task name"),
                 descriptor,
                 tuple(
                     _first(_paths(memory, parts, [64, 8], _text(part)), "function name")

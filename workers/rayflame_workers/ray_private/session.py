@@ -1,4 +1,4 @@
-"""Facts about the Ray session that this process is connected to."""
+"""Facts about the Ray session around this process."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services
+from ray._private.runtime_env import packaging
 from ray._private.runtime_env.py_modules import upload_py_modules_if_needed
 from ray.experimental.internal_kv import _internal_kv_get
 
@@ -17,7 +18,11 @@ import rayflame_workers
 
 HEAD_RESOURCE = "node:__internal_head__"
 _OWN_ACTOR = "RAYFLAME_ACTOR"
-_QUIET = logging.Logger(__name__, logging.WARNING)  # Ray tells of each upload
+
+
+def gcs_address(address: str) -> str:
+    """Resolves `auto` as `ray.init` does. Raises `ConnectionError` if no cluster has been started."""
+    return str(services.canonicalize_bootstrap_address_or_die(address))
 
 
 def dashboard_url() -> str | None:
@@ -56,10 +61,18 @@ def own_runtime_env() -> dict[str, Any]:
     """
     if _OWN_ACTOR in os.environ:
         return {}  # one of them restarts the other, which inherits all this
-    with tempfile.TemporaryDirectory() as scratch:
-        upload = upload_py_modules_if_needed({"py_modules": [rayflame_workers]}, False, scratch, _QUIET)
+    packaging.default_logger.addFilter(_is_a_warning)  # Ray tells of each upload, whatever logger it is given
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            upload = upload_py_modules_if_needed({"py_modules": [rayflame_workers]}, False, scratch)
+    finally:
+        packaging.default_logger.removeFilter(_is_a_warning)
     inherited = ray.get_runtime_context().runtime_env.get("py_modules") or []
     return {
         "py_modules": list(dict.fromkeys([*upload["py_modules"], *inherited])),
         "env_vars": {ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "", _OWN_ACTOR: "1"},
     }
+
+
+def _is_a_warning(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.WARNING

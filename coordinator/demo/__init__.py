@@ -1,0 +1,1 @@
+"""`rayflame demo`: a local cluster, a job with one slow shard, and its profile."""
