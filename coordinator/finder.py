@@ -9,17 +9,16 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from coordinator import targets
-from coordinator.errors import ProfilerError, Unavailable
+from coordinator.errors import Unavailable
 from coordinator.library import Library
 from coordinator.messages import DEFAULT_INTERVAL, ProfileTask, Request
 from coordinator.rounds import Plan
 from coordinator.runner import Workshop
 from coordinator.watch import SMALL_CLUSTER_NODES
-from rayflame_workers.protocol import Selection
-from rayflame_workers.ray_private.cluster import NoAnswer
+from rayflame_workers.protocol import NAMESPACE, Selection
+from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
 
 _RETRY_SECONDS = 0.2
-_LOOK_SECONDS = 4.0
 _T = TypeVar("_T")
 
 
@@ -59,22 +58,36 @@ class Finder:
         with self._shop.durations.timed("find_targets"):
             with suppress(targets.NotFoundYet):
                 return await ask_ray(targets.make_plan, cluster, request)
-            if not isinstance(request, ProfileTask) or not isinstance(request.task_id, str):
-                return await patiently(targets.make_plan, cluster, request)
-            look = asyncio.create_task(self._look_at_threads())
-            with suppress(targets.NotFoundYet):
-                return await patiently(targets.make_plan, cluster, request)
-            await asyncio.wait([look], timeout=_LOOK_SECONDS - targets.EVENT_LAG_SECONDS)
-            return await ask_ray(targets.make_plan, cluster, request, look.result() if look.done() else ())
+            may_be_vertex = isinstance(request, ProfileTask) and isinstance(request.task_id, str)
+            seen: list[targets.VertexKey] = []
+            # Two kinds of work have their names only in their threads, and those are slow to look at.
+            if may_be_vertex and await ask_ray(_has_train_workers, cluster):
+                seen = await self._look_at_threads()
+            try:
+                return await patiently(targets.make_plan, cluster, request, seen)
+            except targets.NotFoundYet:
+                if seen or not (may_be_vertex and await ask_ray(_has_unrecorded_tasks, cluster)):
+                    raise
+            return await ask_ray(targets.make_plan, cluster, request, await self._look_at_threads())
 
     async def _look_at_threads(self) -> list[targets.VertexKey]:
-        """A training function, or a task with its events turned off, has its name nowhere else."""
-        cluster = self._shop.cluster
-        with suppress(ProfilerError):
-            nodes = await ask_ray(cluster.nodes)
-            is_small = sum(node.alive for node in nodes.values()) <= SMALL_CLUSTER_NODES
-            if is_small or any(each.class_name == "RayTrainWorker" for each in await ask_ray(cluster.actors)):
-                flight = self._library.launch(Plan("cluster", Selection(), DEFAULT_INTERVAL, 1, dump=True))
-                profile = await asyncio.shield(flight.result)
-                return [(each.job_id, each.name) for each in profile.vertices.values() if each.kind != "ray"]
-        return []
+        flight = self._library.launch(Plan("cluster", Selection(), DEFAULT_INTERVAL, 1, dump=True))
+        profile = await asyncio.shield(flight.result)
+        return [(each.job_id, each.name) for each in profile.vertices.values() if each.kind != "ray"]
+
+
+def _has_train_workers(cluster: Cluster) -> bool:
+    return any(actor.class_name == "RayTrainWorker" for actor in cluster.actors())
+
+
+def _has_unrecorded_tasks(cluster: Cluster) -> bool:
+    """Whether a worker runs a task with its events turned off. Only small clusters are searched."""
+    nodes = [node for node in cluster.nodes().values() if node.alive]
+    if len(nodes) > SMALL_CLUSTER_NODES:
+        return False
+    own = {actor.actor_id for actor in cluster.actors() if actor.namespace == NAMESPACE}
+    workers = [worker for found in cluster.executors(nodes).values() for worker in found or ()]
+    busy = [worker for worker in workers if worker.busy and worker.actor_id not in own]
+    return any(
+        not cluster.attempts(task_id) for worker in busy for task_id in cluster.running_tasks(worker)[:1]
+    )

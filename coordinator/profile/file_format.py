@@ -6,6 +6,7 @@ version, a migration here, and a sample file in the tests.
 
 from __future__ import annotations
 
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -88,7 +89,13 @@ def _track_fields(tracks: list[Track]) -> list[tuple[object, ...]]:
 
 def read_summary(file: BinaryIO, name: str) -> dict[str, Any]:
     with _explained(name):
-        return _open(file, name, _MAX_SUMMARY_BYTES)[0]
+        summary, unpacker = _open(file, name, _MAX_SUMMARY_BYTES)
+        # The body is one msgpack binary, whose first byte says how many bytes hold its length.
+        width = {b"\xc4": 1, b"\xc5": 2, b"\xc6": 4}.get(unpacker.read_bytes(1), 0)
+        length = int.from_bytes(unpacker.read_bytes(width), "big")
+        if not length or file.seek(0, os.SEEK_END) < len(_MAGIC) + unpacker.tell() + length:
+            raise msgpack.OutOfData
+        return summary
 
 
 def read(file: BinaryIO, name: str) -> ProfileData:

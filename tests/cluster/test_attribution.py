@@ -33,11 +33,11 @@ def only_subtask(profile, vertex):
 
 
 def test_thousands_of_short_tasks_on_the_same_workers():
-    @ray.remote(num_cpus=1)
+    @ray.remote(num_cpus=0, resources={"node1": 20})
     def first():
         left(time.sleep, 0.02)
 
-    @ray.remote(num_cpus=1)
+    @ray.remote(num_cpus=0, resources={"node1": 20})
     def second():
         right(time.sleep, 0.02)
 
@@ -327,12 +327,15 @@ def test_child_processes_are_under_the_subtask_that_started_them(gate, method):
 
 
 def test_a_long_task_is_found_after_15_000_finished_ones(gate):
-    @ray.remote(num_cpus=4)
-    def nothing():
-        pass
+    @ray.remote
+    class Quick:
+        def nothing(self):
+            pass
 
     ref = ray.remote(rest).remote(gate)
-    ray.get([nothing.remote() for _ in range(15_000)])
+    quick = Quick.remote()
+    gate.wait_for_arrivals(1)
+    ray.get([quick.nothing.remote() for _ in range(15_000)])
 
     for target in ("rest", ref.task_id().hex()[:12].upper()):
         assert only_subtask(coordinator.profile_task(target, max=5), "rest").task_id == ref.task_id().hex()

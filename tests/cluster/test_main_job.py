@@ -7,8 +7,8 @@ import pytest
 import ray
 
 import coordinator
-from tests.support.clusters import on, stats
-from tests.support.jobs import rest, spin
+from tests.support.clusters import on, stats, wait_for
+from tests.support.jobs import burn, rest, spin
 from tests.support.trees import function_of, paths, samples_in, share
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -76,3 +76,43 @@ def test_twenty_equal_requests_cause_one_round(gate):
     assert len({profile.id for profile in profiles}) == 1
     assert all(profile.flame() == profiles[0].flame() for profile in profiles)
     assert (stats()["rounds"] - before["rounds"], stats()["joins"] - before["joins"]) == (1, 19)
+
+
+def test_a_task_that_ends_inside_the_window_keeps_its_samples_and_ends_the_round(gate):
+    @ray.remote
+    def late(_):
+        burn(1.5)
+
+    coordinator.profile_cluster(max=1)  # the agents are up
+    blocked = late.remote(ray.remote(rest).remote(gate))
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(coordinator.profile_task, blocked, 2000)
+        wait_for(lambda: stats()["pending_requests"] >= 2)
+        gate.open()
+    profile = pending.result()
+
+    (subtask,) = profile.vertices["late"].subtasks
+    assert subtask.samples >= 10 and subtask.attempts[0].outcome == "finished"
+    assert profile.seconds < 50
+    assert [problem.cause for problem in coordinator.profile_task(blocked).problems] == ["already_ended"]
+
+
+def test_a_recording_keeps_its_profile_when_the_block_raises(gate):
+    start_shards(gate)
+    with pytest.raises(KeyError), coordinator.record() as recording:
+        burn(1.5)
+        raise KeyError
+    profile = recording.profile
+
+    assert set(profile.vertices) >= {"shard", "(driver)"}
+    assert not {"Coordinator", "WebServer", "Agent"} & {name.partition(".")[0] for name in profile.vertices}
+    assert profile.between(0, 0.5).samples + profile.between(0.5, 100).samples == profile.samples
+
+
+def test_an_agent_keeps_to_its_cpu_budget_and_says_so(gate):
+    start_shards(gate)
+    profile = coordinator.profile_task("shard", max=3000, interval=0.001, cpu_budget=0.02)
+
+    assert {problem.cause for problem in profile.problems} == {"rate_lowered"}
+    assert profile.seconds == pytest.approx(3)
+    assert all(0 < node.rate < 500 for node in profile.nodes.values())

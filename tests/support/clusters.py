@@ -1,6 +1,7 @@
 """Real Ray clusters for tests and benchmarks, which never reach beyond this machine."""
 
 import os
+import socket
 import tempfile
 import time
 from contextlib import contextmanager
@@ -82,3 +83,8 @@ def stats():
 def assert_nothing_pending():
     wait_for(lambda: stats()["active_rounds"] == 0, 30)
     assert stats()["pending_requests"] == 0
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]

@@ -30,3 +30,9 @@ class Client:
     def finished(self, profile_id):
         wait_for(lambda: self.get(f"api/profiles/{profile_id}")["state"] != "sampling")
         return self.get(f"api/profiles/{profile_id}")
+
+    def answers(self):
+        try:
+            return self.request("GET", "api/session").ok
+        except requests.ConnectionError:
+            return False

@@ -77,6 +77,8 @@ class BatchMaker:
             for work, part, ledger in self._parts(page):
                 if ledger in page.running:
                     running.add(work.lease_key)
+                if not ledger.cells:
+                    continue
                 for (activity, state, slot), (samples, micros) in ledger.cells.items():
                     stack = activities.setdefault(activity, len(activities))
                     rows.extend((stack, state, slot, samples, min(micros, 2**32 - 1)))

@@ -204,6 +204,8 @@ class Sampler:
             sampling.tallies[process] = Tally(process, keep_idle=sampling.request.dump)
 
     def _cut(self, sampling: Sampling, now: float, final: bool) -> None:
+        for process in sampling.wanted if final else ():
+            process.read()  # not a sample: it shows what has ended since the last one
         pages = [Page(tally, *tally.take()) for tally in sampling.tallies.values()]
         for process in sampling.tallies.keys() - sampling.wanted:
             sampling.tallies.pop(process).close()

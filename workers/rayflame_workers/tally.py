@@ -93,12 +93,16 @@ class Tally:
             self._scan_coroutines()
 
     def take(self) -> tuple[list[Ledger], set[Ledger]]:
-        """The ledgers since the last call, and those of them whose work still goes on."""
+        """The ledgers since the last call, and those of them whose work goes on as of the latest read."""
+        if self.process.is_async:
+            self._scan_coroutines()
         running = set(self._awaiting)
         for thread, run in self._runs.items():
             self._close(run)
             if run.ledger and thread.alive:
-                running.add(run.ledger)
+                call = thread.tag if run.ledger.owner.role == "task" else self.process.root.call
+                if run.ledger.owner.call in (None, call):
+                    running.add(run.ledger)
             run.ledger = None
         self._changed.update(self._runs)
         ledgers, self._ledgers, self._working = list(self._ledgers.values()), {}, None
@@ -164,5 +168,6 @@ class Tally:
             if owner is not IDLE:
                 stands_for = (total + position) // len(coroutines)  # whole numbers that sum to the total
                 ledger = self._ledger(owner, 0, "")
-                ledger.count((activity, AWAITING, self._slot), ticks * stands_for, micros * stands_for)
+                if ticks:
+                    ledger.count((activity, AWAITING, self._slot), ticks * stands_for, micros * stands_for)
                 self._awaiting.add(ledger)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from contextlib import suppress
-from pathlib import PurePath
+from pathlib import Path
 
 import psutil
 
@@ -18,6 +19,7 @@ from rayflame_workers.tally import Ledger
 
 _CLOCK_SLACK_SECONDS = 0.015  # the kernel rounds a thread's start down to 10 ms
 _CACHE_ENTRIES = 4096
+_RANK = re.compile(rb'"world_rank": *"?(\d+)')
 
 
 class Works:
@@ -61,9 +63,23 @@ class Works:
         return self._beginnings.get(call)
 
     def _hints_for(self, root: Process, actor: ActorRecord) -> Hints:
-        if actor.class_name == "RayTrainWorker":
-            return Hints(training_function=root.training_function)
-        if actor.class_name == "ImplicitFunc":
-            with suppress(psutil.Error):
-                self._hints[actor.actor_id] = Hints(directory=PurePath(psutil.Process(root.pid).cwd()).name)
-        return self._hints.get(actor.actor_id, Hints())
+        """The last ones found, since the worker may be gone by its last batch."""
+        hints = self._hints.get(actor.actor_id, Hints())
+        with suppress(psutil.Error, OSError):
+            if actor.class_name == "RayTrainWorker":
+                rank = _logged_rank(root.pid) if hints.rank is None else hints.rank
+                hints = self._hints[actor.actor_id] = Hints(root.training_function, rank)
+            elif actor.class_name == "ImplicitFunc":
+                directory = Path(psutil.Process(root.pid).cwd()).name
+                hints = self._hints[actor.actor_id] = Hints(directory=directory)
+        return hints
+
+
+def _logged_rank(pid: int) -> int | None:
+    """Train shows a worker's rank only in its structured log, where every line has it."""
+    for opened in psutil.Process(pid).open_files():
+        if Path(opened.path).name.startswith("ray-train-sys-worker-"):
+            with open(opened.path, "rb") as log:
+                found = _RANK.search(log.read(2**16))
+            return int(found[1]) if found else None
+    return None

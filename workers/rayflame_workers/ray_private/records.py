@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NamedTuple
 
 JOB_ID_DIGITS = 8
 ACTOR_ID_DIGITS = 32
 TASK_ID_DIGITS = 48
 LONG_ID_DIGITS = 56  # of a worker, a node or an object
+_NESTING = re.compile(r"^([\w<>]+\.)+")  # of a class inside a function or another class
 
 
 class TaskRecord(NamedTuple):
@@ -129,7 +131,7 @@ def actor_record(data: Any) -> ActorRecord:
         message = getattr(context, "error_message", "")
     return ActorRecord(
         data.actor_id.hex(),
-        data.class_name,
+        _NESTING.sub("", data.class_name),
         _code(data, "state"),
         data.name,
         data.ray_namespace,

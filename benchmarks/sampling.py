@@ -1,0 +1,222 @@
+"""The cost and the accuracy of sampling, on real Ray workers, beside py-spy.
+
+python -m benchmarks.sampling [cost] [slowdown] [accuracy] [latency] [throughput]
+"""
+
+import os
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+import ray
+
+import coordinator
+from benchmarks import accuracy, peer
+from benchmarks.report import Report
+from benchmarks.workloads import Worker, brief
+from tests.support.clusters import local_cluster
+from tests.support.faults import own_process
+
+WORKERS = 16
+SECONDS = 8
+INTERVAL = 1 / peer.RATE
+
+
+def stacks_of(profile: coordinator.Profile, vertex: str) -> list[list[str]]:
+    found = []
+    for track in profile.vertices[vertex].tracks:
+        for stack, _, _, count, _ in track if track.role == "task" else ():
+            found += [[frame.function.rpartition(".")[2] for frame, _ in profile.stacks.trace(stack)]] * count
+    return found
+
+
+def our_cost() -> float:
+    """Microseconds of the agent and the coordinator per process and sample, over one whole request."""
+    coordinator.profile_cluster(1)
+    pids = [own_process(name).pid for name in ("Agent", "Coordinator")]
+    before = peer.cpu_seconds(pids)
+    profile = coordinator.profile_cluster(SECONDS * peer.RATE, INTERVAL)
+    (node,) = profile.nodes.values()
+    return (peer.cpu_seconds(pids) - before) * 1e6 / (node.effort.ticks * WORKERS)
+
+
+def peer_cost(pids: list[int], mode: str) -> float:
+    seconds = int(SECONDS + peer.START_SECONDS)
+    with peer.spying(pids, mode, seconds) as spies:
+        own = [spy.process.pid for spy in spies]
+        before = peer.cpu_seconds(own)
+        time.sleep(SECONDS - 1)
+        per_second = (peer.cpu_seconds(own) - before) / (SECONDS - 1)
+        ran_from = [spy.process.create_time() for spy in spies]
+        samples = sum("descend" in stack for spy in spies for stack in spy.stacks())
+    return per_second * 1e6 / (samples / (time.time() - statistics.mean(ran_from)))
+
+
+@contextmanager
+def stirring(parked: int = 0) -> Iterator[list[int]]:
+    workers = [Worker.remote() for _ in range(WORKERS)]
+    ray.get([worker.park.remote(parked) for worker in workers])
+    pids = ray.get([worker.pid.remote() for worker in workers])
+    for worker in workers:
+        worker.stir.remote(1000)
+    yield pids
+    for worker in workers:
+        ray.kill(worker)
+
+
+def cost(report: Report) -> None:
+    with stirring() as pids:
+        ours = our_cost()
+        agent_memory = own_process("Agent").memory_info().rss
+        peers = {mode: peer_cost(pids, mode) for mode in peer.MODES}
+    with stirring(parked=150):
+        with_parked = our_cost()
+    stream = [brief.remote(0.02) for _ in range(WORKERS * 50 * (SECONDS + 20))]
+    ray.wait(stream, num_returns=WORKERS * 50 * 8)
+    with_short_tasks = our_cost()
+    ray.get(stream)
+    empty = ray.remote(type("Empty", (), {"pid": lambda self: os.getpid()})).remote()
+    empty_memory = psutil.Process(ray.get(empty.pid.remote())).memory_info().rss
+
+    for name, value in {"rayflame": ours, **peers}.items():
+        report.figure(f"CPU per process and sample: {name}", value, "us")
+    nonblocking = peers["py-spy --nonblocking"]
+    report.figure("  rayflame / py-spy --nonblocking", ours / nonblocking, most=0.1)
+    report.figure(
+        "  the same with tasks of 20 ms",
+        with_short_tasks / nonblocking,
+        most=0.1,
+        note=f"{with_short_tasks:.0f} us",
+    )
+    report.figure("Cost with 150 more parked threads / cost without", with_parked / ours, most=3)
+    report.figure("Agent memory above an empty actor's", (agent_memory - empty_memory) / 1e6, "MB", 50)
+
+
+def slowdown(report: Report) -> None:
+    """Turns with and without each profiler alternate, since a machine's speed drifts by more than 1%."""
+    worker = Worker.remote()
+    pid = ray.get(worker.pid.remote())
+    cores = sorted(os.sched_getaffinity(0))
+    coordinator.profile_cluster(1)
+    others = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    pin(others, cores[:-1])
+    pin([psutil.Process(pid)], cores[-1:])
+
+    def turn() -> tuple[float, float]:
+        return ray.get(worker.count.remote(0.5))
+
+    def ours() -> tuple[float, float]:
+        with coordinator.record(INTERVAL):
+            return turn()
+
+    def theirs(mode: str) -> tuple[float, float]:
+        with peer.spying([pid], mode, 10):
+            return turn()
+
+    runs = {
+        "no profiler": (turn, 30),
+        "rayflame": (ours, 30),
+        **{m: (lambda m=m: theirs(m), 5) for m in peer.MODES},
+    }
+    for name, (run, count) in runs.items():
+        turns = [(turn(), run(), turn()) for _ in range(count)]
+        lost = statistics.median(1 - 2 * on[0] / (before[0] + after[0]) for before, on, after in turns)
+        off_core = statistics.median(on[1] for _, on, _ in turns)
+        note = f"off its core {off_core:.2%} of the time"
+        report.figure(
+            f"Slowdown of a busy task: {name}", 100 * lost, "%", 1 if name == "rayflame" else None, note
+        )
+    pin([psutil.Process(), *psutil.Process().children(recursive=True)], cores)
+
+
+def pin(processes: list[psutil.Process], cores: list[int]) -> None:
+    for process in processes:
+        with suppress(psutil.Error, OSError):
+            for thread in process.threads():
+                os.sched_setaffinity(thread.id, cores)
+
+
+def truthfulness(report: Report) -> None:
+    """2,000 samples each. py-spy's default mode runs alone, since it pauses the target."""
+    scores = {
+        "two_chains": ("Impossible stacks", lambda stacks: 100 * accuracy.impossible_share(stacks), "%", 1),
+        "split_calls": ("Error of a 75:25 split in calls", accuracy.split_error_points, "points", 3),
+        "split_coroutines": (
+            "Error of a 75:25 split in coroutines",
+            accuracy.split_error_points,
+            "points",
+            3,
+        ),
+    }
+    for workload, (measure, score, unit, most) in scores.items():
+        worker = Worker.remote()
+        pid = ray.get(worker.pid.remote())
+        call = worker.perform.remote(workload, 1000)
+        with peer.spying([pid], "py-spy --nonblocking", 22) as (spy,):
+            ours = stacks_of(coordinator.profile_task(call, 2000, INTERVAL), "Worker.perform")
+            nonblocking = spy.stacks()
+        with peer.spying([pid], "py-spy", 20) as (spy,):
+            blocking = spy.stacks()
+        ray.kill(worker)
+        report.figure(f"{measure}: rayflame", score(ours), unit, most, f"{len(ours)} samples")
+        report.figure(f"{measure}: py-spy", score(blocking), unit)
+        report.figure(f"{measure}: py-spy --nonblocking", score(nonblocking), unit)
+
+
+def latency(report: Report) -> None:
+    def worst() -> float:
+        coordinator.profile_cluster(1)
+        profiles = (coordinator.profile_cluster(200, INTERVAL) for _ in range(5))
+        return max(time.time() - profile.started - profile.seconds for profile in profiles)
+
+    with stirring():
+        report.figure("End of window to profile, long tasks, worst of 5", worst(), "s", 0.5)
+    stream = [brief.remote(0.1) for _ in range(WORKERS * 10 * 35)]
+    ray.wait(stream, num_returns=WORKERS * 10 * 5)
+    report.figure("End of window to profile, outcomes awaited, worst of 5", worst(), "s", 3)
+    ray.get(stream)
+
+
+def throughput(report: Report) -> None:
+    """Four workers with empty tasks, as fast as the machine can. Pairs alternate, and the median counts."""
+    task = brief.options(num_cpus=WORKERS // 4)
+
+    def tasks_per_second() -> float:
+        began = time.perf_counter()
+        ray.get([task.remote(0) for _ in range(4000)])
+        return 4000 / (time.perf_counter() - began)
+
+    def recorded() -> float:
+        with coordinator.record(INTERVAL):
+            return tasks_per_second()
+
+    recorded()
+    turns = [(tasks_per_second(), recorded(), tasks_per_second()) for _ in range(9)]
+    lost = statistics.median(1 - 2 * on / (before + after) for before, on, after in turns)
+    note = f"of {statistics.median(before for before, _, _ in turns):,.0f} tasks per second"
+    report.figure("Throughput of short tasks lost while recording", 100 * lost, "%", 5, note)
+
+
+PARTS = {
+    "cost": cost,
+    "slowdown": slowdown,
+    "accuracy": truthfulness,
+    "latency": latency,
+    "throughput": throughput,
+}
+
+
+def main() -> int:
+    report = Report()
+    for name in sys.argv[1:] or PARTS:
+        with local_cluster(nodes=1, cpus=WORKERS):
+            coordinator.start(port=0)
+            PARTS[name](report)
+    return report.exit_code
+
+
+if __name__ == "__main__":
+    sys.exit(main())

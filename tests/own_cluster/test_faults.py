@@ -1,0 +1,238 @@
+"""Faults in the middle of a round. Each call still returns, with what had arrived and the right cause."""
+
+import os
+import resource
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+import pytest
+import ray
+
+import coordinator
+from tests.support.clusters import add_node, assert_nothing_pending, local_cluster, on, stats, wait_for
+from tests.support.faults import drain, is_gone, own_actors, own_process, state
+from tests.support.http import Client
+from tests.support.jobs import rest
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with local_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(autouse=True)
+def http(cluster):
+    """After each fault the next request works, at the same address, and nothing stays pending."""
+    client = Client(coordinator.start(port=0).url)
+    yield client
+    assert client.finished(client.start(max=1))["state"] == "done"
+    assert_nothing_pending()
+
+
+@ray.remote(max_retries=0)
+def work(gate):
+    rest(gate)
+    return ray.get_runtime_context().get_task_id()
+
+
+def start_work(gate, *nodes):
+    refs = [work.options(**on(node)).remote(gate) for node in nodes]
+    gate.wait_for_arrivals(len(refs))
+    return refs
+
+
+def profile_through(fault, http, target, until=lambda: True):
+    """Calls `fault` with each task's attempt once all have samples. The round goes on for a batch more."""
+    profile_id = http.start(task_id=[ref.hex() for ref in target], max=6000)
+    service = coordinator.start()
+
+    def so_far():
+        return coordinator.service.decode(service._call("query", profile_id, "export", format="rayflame"))
+
+    def attempts(profile):
+        found = {a.task_id: a for v in profile.vertices.values() for s in v.subtasks for a in s.attempts}
+        return [found.get(ref.task_id().hex()) for ref in target]
+
+    before = wait_for(lambda: all(found := attempts(so_far())) and found)
+    fault(*before)
+    survivor = attempts(so_far())[0].samples
+    wait_for(lambda: attempts(so_far())[0].samples > survivor + 40 and until())
+    http.request("DELETE", f"api/profiles/{profile_id}")
+    profile = service._result(profile_id)
+    assert all(
+        late.samples >= early.samples > 0 for early, late in zip(before, attempts(profile), strict=True)
+    )
+    return profile, attempts(profile)
+
+
+def causes(profile):
+    return {problem.cause for problem in profile.problems}
+
+
+def assert_unharmed(gate, refs):
+    """With no retries allowed, a result shows that the first attempt lived."""
+    gate.open()
+    assert ray.get(refs) == [ref.task_id().hex() for ref in refs]
+
+
+def test_workers_killed_and_tasks_cancelled(http, gate):
+    @ray.remote
+    class Holder:
+        def hold(self, gate):
+            rest(gate)
+
+    holder = Holder.remote()
+    call = holder.hold.remote(gate)
+    refs = start_work(gate, 0, 1, 1, 1)
+
+    def fault(_, killed, *__):
+        os.kill(killed.pid, signal.SIGKILL)
+        ray.cancel(refs[2])
+        ray.cancel(refs[3], force=True)
+        ray.kill(holder)
+
+    profile, attempts = profile_through(fault, http, [*refs, call])
+
+    assert [each.outcome for each in attempts] == ["running", "crashed", "cancelled", "cancelled", "killed"]
+    assert attempts[1].diagnostics["exit_type"] == "SYSTEM_ERROR" and attempts[1].diagnostics["exit_detail"]
+    assert attempts[1].samples < attempts[0].samples
+    assert ("crashed", attempts[1].task_id) in {(each.cause, each.task_id) for each in profile.problems}
+    assert_unharmed(gate, refs[:1])
+
+
+@pytest.mark.parametrize(("sent", "cause"), [(signal.SIGKILL, "agent_lost"), (signal.SIGSTOP, "no_answer")])
+def test_an_agent_killed_or_frozen_is_replaced(http, gate, sent, cause):
+    refs, agents = start_work(gate, 0, 1), []
+
+    def fault(_, remote):
+        agents.append(own_process("Agent", remote.node_id))
+        agents[0].send_signal(sent)
+
+    def is_replaced():
+        return is_gone(agents[0]) and len(own_actors("Agent")) == 2 and stats()["pending_requests"] == 4
+
+    profile, attempts = profile_through(fault, http, refs, is_replaced)
+
+    assert [(each.cause, each.node_id) for each in profile.problems] == [(cause, attempts[1].node_id)]
+    assert_unharmed(gate, refs)
+
+
+def test_a_frozen_agent_does_not_hold_a_round_past_its_deadline(gate):
+    refs = start_work(gate, 0, 1)
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(coordinator.profile_task, refs, 60)
+        wait_for(lambda: stats()["pending_requests"] == 4)
+        head = ray.get_runtime_context().get_node_id()
+        agent = psutil.Process(next(each.pid for each in own_actors("Agent") if each.node_id != head))
+        agent.suspend()
+    profile = pending.result()
+
+    assert "no_answer" in causes(profile)
+    assert profile.vertices["work"].subtasks[0].samples > 30
+    wait_for(lambda: is_gone(agent))
+    assert_unharmed(gate, refs)
+
+
+def test_a_frozen_worker_is_shown_although_it_silences_its_raylet(gate):
+    refs = start_work(gate, 1)
+    worker = psutil.Process(coordinator.dump(refs[0]).threads[0].pid)
+    wait_for(lambda: not own_actors("Agent"))
+    worker.suspend()
+    try:
+        threads = coordinator.dump(refs[0]).threads
+    finally:
+        worker.resume()
+
+    assert [(each.vertex, each.state) for each in threads] == [("work", "stopped")]
+    assert_unharmed(gate, refs)
+
+
+@pytest.mark.parametrize("cause", ["node_lost", "node_drained", "preempted"])
+def test_a_node_that_goes_away(cluster, http, gate, cause):
+    node = add_node(cluster, f"node{cause}")
+    refs = start_work(gate, 0, cause)
+
+    def fault(*_):
+        if cause == "preempted":
+            assert drain(node.node_id, cause)
+        cluster.remove_node(node, allow_graceful=cause == "node_drained")
+
+    profile, attempts = profile_through(fault, http, refs, lambda: not state().nodes()[node.node_id].alive)
+
+    assert [each.outcome for each in attempts] == ["running", cause]
+    assert causes(profile) == {cause}
+    assert_unharmed(gate, refs[:1])
+
+
+def test_agents_leave_so_that_an_idle_node_can_scale_down(cluster):
+    node = add_node(cluster, "spare")
+    assert node.node_id in coordinator.profile_cluster(max=1).nodes
+    wait_for(lambda: not own_actors("Agent"))
+    wait_for(lambda: drain(node.node_id, "idle"))
+    wait_for(lambda: not state().nodes()[node.node_id].alive)
+    cluster.remove_node(node)
+
+
+RECORDER = """
+import sys, time, ray, coordinator
+ray.init(sys.argv[1])
+with coordinator.record():
+    print("recording", flush=True)
+    time.sleep(600)
+"""
+
+
+def test_a_recording_ends_and_is_kept_when_its_caller_is_gone(cluster, http):
+    with subprocess.Popen(
+        [sys.executable, "-c", RECORDER, cluster.address], stdout=subprocess.PIPE
+    ) as caller:
+        caller.stdout.readline()
+        profile_id = wait_for(
+            lambda: (last := http.get("api/profiles")["profiles"][0])["samples"] and last["id"]
+        )
+        caller.kill()
+
+    assert http.finished(profile_id)["vertices"]["(driver)"]["samples"] > 0
+
+
+@pytest.mark.parametrize("victim", ["Coordinator", "WebServer"])
+def test_the_coordinator_or_the_server_killed(http, gate, victim):
+    refs = start_work(gate, 0, 1)
+    earlier = coordinator.profile_task(refs, max=5)
+    agents = [psutil.Process(each.pid) for each in own_actors("Agent")]
+    with ThreadPoolExecutor(1) as pool:
+        pending = pool.submit(coordinator.profile_task, refs, 60)
+        wait_for(lambda: stats()["pending_requests"] == 4)
+        process = own_process(victim)
+        process.kill()
+
+    if victim == "Coordinator":
+        with pytest.raises(coordinator.ProfilerError, match="ended before it answered"):
+            pending.result()
+        wait_for(lambda: all(map(is_gone, agents)))
+    else:
+        assert pending.result().vertices["work"].samples > 60
+        wait_for(lambda: [each for each in own_actors(victim) if each.pid != process.pid] and http.answers())
+    assert http.get(f"api/profiles/{earlier.id}/flame") == earlier.flame()
+    assert_unharmed(gate, refs)
+
+
+def test_a_full_disk_costs_only_the_copy_in_the_history(http, gate):
+    refs = start_work(gate, 0)
+    coordinator.profile_task(refs, max=1)
+    process, folder = own_process("Coordinator"), Path(os.environ["XDG_STATE_HOME"], "rayflame")
+    before, limit = set(folder.iterdir()), process.rlimit(resource.RLIMIT_FSIZE)
+    process.rlimit(resource.RLIMIT_FSIZE, (100, limit[1]))  # writes fail part-way, as on a full disk
+    try:
+        profile = coordinator.profile_task(refs, max=5)
+    finally:
+        process.rlimit(resource.RLIMIT_FSIZE, limit)
+
+    assert causes(profile) == {"not_saved"} and profile.samples > 0
+    assert set(folder.iterdir()) == before
+    assert http.get(f"api/profiles/{profile.id}/flame") == profile.flame()

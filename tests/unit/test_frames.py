@@ -1,0 +1,30 @@
+"""The same code has the same frame on every node."""
+
+import pytest
+
+from rayflame_workers.attribution.traces import frame_of
+from rayflame_workers.cpython import Code
+
+
+@pytest.mark.parametrize(
+    ("filename", "module", "file", "kind"),
+    [
+        ("/home/a/work/etl/parse.py", "etl.parse", "etl/parse.py", "user"),
+        ("/mnt/b/etl/parse.py", "etl.parse", "etl/parse.py", "user"),
+        ("/mnt/b/etl/__init__.py", "etl", "etl/__init__.py", "user"),
+        (
+            "/tmp/ray/s/runtime_resources/working_dir_files/_ray_pkg_1/etl/parse.py",
+            "",
+            "etl/parse.py",
+            "user",
+        ),
+        ("/home/a/ray/job.py", "__main__", "job.py", "user"),
+        ("/opt/v/lib/python3.11/site-packages/numpy/core.py", "numpy.core", "numpy/core.py", "library"),
+        ("/usr/lib/python3/dist-packages/ray/actor.py", "ray.actor", "ray/actor.py", "ray"),
+        ("/usr/lib/python3.12/json/decoder.py", "json.decoder", "json/decoder.py", "python"),
+        ("<frozen importlib._bootstrap>", "importlib._bootstrap", "<frozen importlib._bootstrap>", "python"),
+    ],
+)
+def test_paths_are_import_relative(filename, module, file, kind):
+    frame = frame_of(Code("Parser.run", filename, 7, module))
+    assert (frame.name, frame.kind) == (f"Parser.run ({file}:7)", kind)
