@@ -58,7 +58,7 @@ def _judge(survey: Survey, team: list[Activity], place: Place, there: list[Activ
     is_blocked = 2 * odd.blocked > odd.samples
     peers_blocked = 2 * sum(peer.blocked for peer in peers) > counts.total()
     usage = odd.subtask.usage
-    cpu_seconds = usage.user + usage.system
+    cpu_seconds = round(usage.user + usage.system - usage.native, 6)
     if at_barrier:
         # Peers that get through the barrier prove that it does too, between the samples.
         if its_wait is Wait.PEERS and len(peers) < 2:

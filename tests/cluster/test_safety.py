@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from urllib.parse import quote
 
+import jsonschema
 import pytest
 import ray
 
@@ -136,8 +137,6 @@ def test_no_request_gets_a_500(http, seed):
 
 
 def test_the_openapi_file_describes_the_server(http, gate):
-    import jsonschema
-
     spec = json.loads((ROOT / "docs" / "openapi.json").read_text())
     described = {(method.upper(), path) for path, methods in spec["paths"].items() for method in methods}
     served = {(method, path.removeprefix("/dashboard/flame")) for method, path in ROUTES if "/flame/" in path}
@@ -160,6 +159,7 @@ def test_the_openapi_file_describes_the_server(http, gate):
             if each["in"] == "query"
         }
         body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("example")
+        body = {"token": TOKEN} if path == "/api/login" else body
         response = http.request(method, "dashboard/flame" + path.format(**known), params=query, json=body)
         content = operation["responses"][str(response.status_code)]["content"]
         if "application/json" in content:

@@ -24,7 +24,7 @@ PAGE_FIGURES = """async ([view, rayFrames]) => {
     value: branch.samples,
     seconds: branch.micros / 1e6,
     kind: branch.frame.kind,
-    lines: [...code.linesOf(tree, branch)]
+    lines: [...code.linesOf(branch)]
       .map(([line, micros]) => [line, micros / 50000])
       .sort((a, b) => b[1] - a[1] || a[0] - b[0]),
     children: branch.children.map(nest).sort((a, b) => (a.name < b.name ? -1 : 1)),

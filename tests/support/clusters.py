@@ -16,6 +16,7 @@ from coordinator.demo.loopback import loopback_environment
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "0123456789abcdef" * 4
+_INHERITED = ("RAY_ADDRESS", "RAY_AUTH_TOKEN_PATH", "RAYFLAME_HISTORY", "PYTHONPATH")
 FAST_DEATH = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 500,
@@ -24,20 +25,23 @@ FAST_DEATH = {
 }
 
 
-def offline_environment(home):
-    return {**loopback_environment(Path(home)), "RAY_TMPDIR": str(home)}
+@contextmanager
+def offline_process_environment():
+    """The environment for a process that starts Ray: a scratch home, a known token, and loopback only."""
+    # A short path, since Ray's socket names must fit in 107 bytes.
+    with tempfile.TemporaryDirectory(prefix="rf", dir="/tmp", ignore_cleanup_errors=True) as home:
+        own = {name: value for name, value in os.environ.items() if name not in _INHERITED}
+        token = {} if own.get("RAY_AUTH_MODE") == "disabled" else {"RAY_AUTH_TOKEN": TOKEN}
+        yield own | token | loopback_environment(Path(home)) | {"RAY_TMPDIR": home}
 
 
 @contextmanager
 def local_cluster(nodes=2, cpus=8, env=None, runtime_env=None, connect=True, **head_options):
     """Node `n` has the resource `node{n}`, and the head is node 0. The head has no dashboard unless asked."""
-    # A short path, since Ray's socket names must fit in 107 bytes.
     with (
-        tempfile.TemporaryDirectory(prefix="rf", dir="/tmp", ignore_cleanup_errors=True) as home,
-        mock.patch.dict(os.environ, offline_environment(home)),
+        offline_process_environment() as offline,
+        mock.patch.dict(os.environ, offline | {"PYTHONPATH": str(ROOT)} | (env or {}), clear=True),
     ):
-        os.environ.pop("RAY_ADDRESS", None)
-        os.environ.update({"RAY_AUTH_TOKEN": TOKEN, "PYTHONPATH": str(ROOT), **(env or {})})
         cluster = Cluster()
         try:
             options = {"include_dashboard": False, "_system_config": FAST_DEATH, **head_options}

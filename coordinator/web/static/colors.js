@@ -25,8 +25,7 @@ export function frameColor({ kind, hash = 0x8080 }) {
   return `hsl(${ownHue} ${saturation * vividness}% ${lightness + lift + shade * 7}%)`;
 }
 
-export function kindLegend(frames) {
-  const present = new Set(frames.map((frame) => frame.kind));
+export function kindLegend(present) {
   const kinds = Object.keys(KINDS).filter((kind) => present.has(kind));
   return kinds.map((kind) => ({ label: kindLabel(kind), color: frameColor({ kind }) }));
 }

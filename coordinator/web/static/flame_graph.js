@@ -8,7 +8,7 @@ import { h, patch } from "./dom.js";
 import { layOut, paint, ROW_PIXELS } from "./flame_paint.js";
 import { describeBranch, tooltipContent } from "./frame_facts.js";
 import { memo } from "./redraw.js";
-import { branchKey, isWithin } from "./tree.js";
+import { branchByKey, branchKey, widestOf } from "./tree_search.js";
 
 const ROWS_ABOVE_FOCUS = 6;
 const graphs = new WeakMap();
@@ -130,11 +130,16 @@ class FlameGraph {
   }
 }
 
+function isWithin(branch, ancestor) {
+  while (branch.depth > ancestor.depth) branch = branch.parent;
+  return branch === ancestor;
+}
+
 /** The branch that had the focus if it still fits the selected frame, else that frame's widest. */
 function findFocus({ tree, zoom, frame }, previous) {
-  const inView = (branch) => isWithin(branch, zoom) || isWithin(zoom, branch);
   if (!frame) return previous && !previous.parent ? tree.root : zoom;
-  const candidates = tree.branches.filter((branch) => branch.frame === frame && inView(branch));
-  const widest = candidates.reduce((best, each) => (each.size > best.size ? each : best), candidates[0]);
-  return candidates.find(({ id }) => id === previous?.id) ?? widest ?? zoom;
+  const kept =
+    previous && (isWithin(previous, tree.root) ? previous : branchByKey(tree, branchKey(previous)));
+  if (kept?.frame === frame && (isWithin(kept, zoom) || isWithin(zoom, kept))) return kept;
+  return widestOf(tree, zoom, frame) ?? zoom;
 }

@@ -3,7 +3,6 @@
 import { changeColor, frameColor } from "./colors.js";
 import { percent, points } from "./format.js";
 import { isDark } from "./theme.js";
-import { MATCHES } from "./tree.js";
 
 export const ROW_PIXELS = 22;
 const NARROWEST_PIXELS = 3;
@@ -53,9 +52,7 @@ export function paint(canvas, rows, top, { tree, zoom, frame, search }, focus) {
       const x = Math.round(box.left);
       const wide = Math.max(1, Math.round(box.left + box.width) - x - 1);
       const members = crowd ?? [branch];
-      const found =
-        search &&
-        members.some(({ index }) => (crowd ? search.marks[index] : search.marks[index] === MATCHES));
+      const found = crowd ? search && crowd.some(search.isAtOrBelow) : search?.frames.has(branch.frame);
       const faded = search ? !found : depth < zoom.depth;
       pen.globalAlpha = faded ? 0.3 : 1;
       pen.fillStyle = crowd ? inks[found ? "found" : "crowd"] : fillOf(tree, branch);

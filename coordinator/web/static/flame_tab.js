@@ -8,7 +8,8 @@ import { matcher, micros, percent } from "./format.js";
 import { framePanel } from "./frame_panel.js";
 import { memo } from "./redraw.js";
 import { rayFramesOption } from "./sample_controls.js";
-import { branchByKey, buildTree, MATCHES, searchTree } from "./tree.js";
+import { buildTree } from "./tree.js";
+import { branchByKey, searchTree } from "./tree_search.js";
 import { button, checkbox, chip, empty, legend, searchBox } from "./widgets.js";
 
 const KEYS = [
@@ -32,7 +33,7 @@ export function flameTab(selection) {
   return [
     h(
       "div.toolbar",
-      searchBox("Search frames", () => search && selectNextMatch(tree, search, frame)),
+      searchBox("Search frames", () => search && selectNextMatch(search, frame)),
       h("span.matched", { role: "status" }, search && matchedShare(search, weights)),
       h("span.grow"),
       Boolean(callers) && chip(`Callers of ${callers.func}`, { callers: null, zoom: null }),
@@ -45,7 +46,7 @@ export function flameTab(selection) {
       : empty("No callers here", `${callers.name} is in none of the selected samples.`),
     h(
       "div.toolbar.small",
-      legend(before ? changeLegend() : kindLegend(profile.frames)),
+      legend(before ? changeLegend() : kindLegend(profile.kinds)),
       h("span.grow"),
       h("span.legend", { id: "flame-keys" }, keys),
     ),
@@ -54,14 +55,13 @@ export function flameTab(selection) {
 }
 
 /** Steps through the matching functions, widest first. */
-function selectNextMatch({ branches }, { marks }, selected) {
-  const matching = branches.filter(({ index }) => marks[index] === MATCHES).sort((a, b) => b.size - a.size);
-  const frames = [...new Set(matching.map((branch) => branch.frame))];
+function selectNextMatch(search, selected) {
+  const frames = [...search.frames].sort((a, b) => b[1] - a[1]).map(([frame]) => frame);
   const next = frames[(frames.indexOf(selected) + 1) % frames.length];
   if (next) change({ frame: next.name, zoom: null }, { replace: true });
 }
 
 function matchedShare(search, weights) {
-  if (!search.marks[0]) return "No match";
+  if (!search.frames.size) return "No match";
   return [h("strong", percent(search.micros / weights.total)), ` matched · ${micros(search.micros)}`];
 }

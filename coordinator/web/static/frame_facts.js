@@ -51,7 +51,7 @@ export function tooltipContent(tree, { branch, crowd }) {
   // In an inverted tree, where a stack ends says nothing about a function's own time.
   const self = tree.step > 0 && branch.parent ? branch.self : null;
   const times = { total: branch.micros, self, samples: branch.samples, before: branch.before };
-  const lines = hotLines(linesOf(tree, branch), branch.frame, branch.micros);
+  const lines = hotLines(linesOf(branch), branch.frame, branch.micros);
   return [frameTitle(branch.frame), figures(times, weights, before), lines];
 }
 

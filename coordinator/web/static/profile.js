@@ -23,6 +23,7 @@ export async function readProfile({ packed, ...data }) {
     rows,
     framesByName,
     frames: [...framesByName.values()],
+    kinds: new Set(frames.map((frame) => frame.kind)),
     frameAt: Array.from({ length: locations.length / 2 }, (_, at) => frames[locations[2 * at]]),
     lineAt: locations.filter((_, at) => at % 2),
     wholeStacks: indexStacks(whole),

@@ -1,124 +1,120 @@
-// Call trees. Nothing here recurses, since stacks can be thousands of frames deep.
+// Call trees. A branch knows the stacks that pass through it, and makes its children only when they are
+// asked for, so a tree costs what is drawn of it. Nothing recurses: stacks can be thousands of frames deep.
 
 import { addLine, innermost } from "./weights.js";
 
-const FEW_CHILDREN = 8; // up to here, a scan beats a map
+const ROOT_ID = 1;
 
-class Branch {
-  children = [];
-  byFrame = null;
-  micros = 0;
-  samples = 0;
-  self = 0; // of stacks that end here
-  before = 0; // microseconds in the baseline
-  size = 0; // what its width is in proportion to
-  ends = null; // pairs of where a stack that ends here began in `items`, and its microseconds
+// An id is made from the path alone, so that an address still finds its branch after the tree has grown.
+const childId = (id, frame) => Math.imul(id ^ (id >>> 15), 0x2c1b3c6d) ^ frame.hash;
 
-  constructor(frame, parent, index) {
-    this.frame = frame;
-    this.parent = parent;
-    this.index = index;
-    this.depth = parent ? parent.depth + 1 : 0;
-    // Made from the path alone, so that an address still finds the branch after the tree has grown.
-    this.id = parent ? Math.imul(parent.id ^ (parent.id >>> 15), 0x2c1b3c6d) ^ frame.hash : 1;
-  }
-}
-
-function childOf(parent, frame, branches) {
-  const { children, byFrame } = parent;
-  if (byFrame?.has(frame)) return byFrame.get(frame);
-  for (let at = 0; !byFrame && at < children.length; at++) {
-    if (children[at].frame === frame) return children[at];
-  }
-  const child = new Branch(frame, parent, branches.length);
-  branches.push(child);
-  children.push(child);
-  if (byFrame) byFrame.set(frame, child);
-  else if (children.length > FEW_CHILDREN) parent.byFrame = new Map(children.map((c) => [c.frame, c]));
-  return child;
-}
-
-/**
- * `inverted` grows the tree from the leaves, and `callers` from that one frame. With `before`, a width is
- * the mean of both shares, so that code which has vanished is seen as well.
- */
-export function buildTree(weights, before, inverted, callers, rootName) {
-  const root = new Branch({ name: rootName, func: rootName, file: "", kind: "mark" }, null, 0);
-  const branches = [root]; // parents come before their children
-  const step = inverted || callers ? -1 : 1;
-  const isStart = (frame) => !callers || frame === callers;
-
-  function add(side, record) {
-    const { items, starts, frameAt, micros } = side;
-    starts.forEach((first, stack) => {
-      if (!micros[stack]) return;
-      const start = step > 0 ? first : innermost(side, stack, isStart);
-      if (start < 0) return;
-      const end = step > 0 ? first + items[first - 1] : first - 1;
-      let branch = root;
-      for (let at = start; at !== end; at += step) branch = childOf(branch, frameAt[items[at]], branches);
-      record(branch, stack, start);
+/** The profile's or the baseline's stacks, each as the path that it takes through the tree. */
+class Side {
+  constructor(weights, step, callers) {
+    const { items, starts, micros } = weights;
+    const isStart = (frame) => !callers || frame === callers;
+    Object.assign(this, { weights, step, stacks: [] });
+    this.firsts = new Int32Array(starts.length);
+    this.lengths = new Int32Array(starts.length);
+    starts.forEach((start, stack) => {
+      const first = step > 0 ? start : innermost(weights, stack, isStart);
+      if (!micros[stack] || first < 0) return;
+      this.stacks.push(stack);
+      this.firsts[stack] = first;
+      this.lengths[stack] = step > 0 ? items[start - 1] : first - start + 1;
     });
   }
 
-  add(weights, (branch, stack, start) => {
-    branch.micros = branch.self += weights.micros[stack];
-    branch.samples += weights.samples[stack];
-    (branch.ends ??= []).push(start, weights.micros[stack]);
-  });
-  if (before) add(before, (branch, stack) => (branch.before += before.micros[stack]));
-
-  for (let at = branches.length - 1; at >= 0; at--) {
-    const { parent, micros, samples, children } = branches[at];
-    branches[at].size = micros / weights.total + (before ? branches[at].before / before.total : 0);
-    if (children.length > 1) children.sort((a, b) => b.size - a.size || a.frame.hash - b.frame.hash);
-    if (!parent) break;
-    parent.micros += micros;
-    parent.samples += samples;
-    parent.before += branches[at].before;
+  location(stack, depth) {
+    return this.weights.items[this.firsts[stack] + this.step * (depth - 1)];
   }
-  return { root, branches, weights, before, step };
+
+  frame(stack, depth) {
+    return this.weights.frameAt[this.location(stack, depth)];
+  }
+
+  share(stack) {
+    return this.weights.micros[stack] / this.weights.total;
+  }
 }
 
-export const branchKey = (branch) => (branch.parent ? (branch.id >>> 0).toString(36) : null);
+class Branch {
+  #children = null;
 
-export function branchByKey({ branches, root }, key) {
-  const id = parseInt(key, 36) | 0;
-  return (key && branches.find((branch) => branch.id === id)) || root;
+  /** `stacks` has a list for each of the `sides`. */
+  constructor(sides, frame, parent, stacks) {
+    const depth = parent ? parent.depth + 1 : 0;
+    const [own, baseline] = sides;
+    let [micros, samples, self, before] = [0, 0, 0, 0];
+    for (const stack of stacks[0]) {
+      micros += own.weights.micros[stack];
+      samples += own.weights.samples[stack];
+      if (own.lengths[stack] === depth) self += own.weights.micros[stack];
+    }
+    for (const stack of stacks[1] ?? []) before += baseline.weights.micros[stack];
+    // Widths go by both shares, so that code which has vanished since the baseline is seen as well.
+    const size = micros / own.weights.total + (baseline ? before / baseline.weights.total : 0);
+    const id = parent ? childId(parent.id, frame) : ROOT_ID;
+    Object.assign(this, { sides, frame, parent, stacks, depth, id, micros, samples, self, before, size });
+  }
+
+  /** Widest first. */
+  get children() {
+    return (this.#children ??= this.#split().sort((a, b) => b.size - a.size || a.frame.hash - b.frame.hash));
+  }
+
+  #split() {
+    const { sides, depth } = this;
+    const byFrame = new Map();
+    sides.forEach((side, at) => {
+      for (const stack of this.stacks[at]) {
+        if (side.lengths[stack] === depth) continue;
+        const frame = side.frame(stack, depth + 1);
+        let lists = byFrame.get(frame);
+        if (!lists) byFrame.set(frame, (lists = sides.map(() => [])));
+        lists[at].push(stack);
+      }
+    });
+    return Array.from(byFrame, ([frame, stacks]) => new Branch(sides, frame, this, stacks));
+  }
 }
 
-export function isWithin(branch, ancestor) {
-  while (branch.depth > ancestor.depth) branch = branch.parent;
-  return branch === ancestor;
+/** `inverted` grows the tree from the leaves, and `callers` from that one frame. */
+export function buildTree(weights, before, inverted, callers, rootName) {
+  const step = inverted || callers ? -1 : 1;
+  const sides = [weights, before].filter(Boolean).map((each) => new Side(each, step, callers));
+  const frame = { name: rootName, func: rootName, file: "", kind: "mark" };
+  const stacks = sides.map((side) => side.stacks);
+  return { root: new Branch(sides, frame, null, stacks), weights, before, step };
+}
+
+/** Calls `visit(side, stack, depth, frame, id)` along each stack of `branch`, until it returns true. */
+export function walk(branch, visit) {
+  branch.sides.forEach((side, at) => {
+    for (const stack of branch.stacks[at]) {
+      for (let depth = 1, id = ROOT_ID; depth <= side.lengths[stack]; depth++) {
+        const frame = side.frame(stack, depth);
+        id = childId(id, frame);
+        if (visit(side, stack, depth, frame, id)) break;
+      }
+    }
+  });
+}
+
+export function descend(root, { side, stack, depth }) {
+  let branch = root;
+  while (branch.depth < depth) {
+    const frame = side.frame(stack, branch.depth + 1);
+    branch = branch.children.find((child) => child.frame === frame);
+  }
+  return branch;
 }
 
 /** Line -> microseconds, for the branch's own frame. */
-export function linesOf({ weights, step }, top) {
+export function linesOf({ sides: [own], stacks, depth }) {
   const lines = new Map();
-  const offset = step * (top.depth - 1);
-  for (const todo = top.parent ? [top] : []; todo.length;) {
-    const { ends, children } = todo.pop();
-    for (let at = 0; at < ends?.length; at += 2) {
-      addLine(lines, weights.lineAt[weights.items[ends[at] + offset]], ends[at + 1]);
-    }
-    for (const child of children) todo.push(child);
-  }
+  const { lineAt, micros } = own.weights;
+  for (const stack of depth ? stacks[0] : [])
+    addLine(lines, lineAt[own.location(stack, depth)], micros[stack]);
   return lines;
-}
-
-export const [MATCHES, HOLDS_MATCH] = [1, 2];
-
-/** Which branches match or lead to a match, and the time under the matches, counted once. */
-export function searchTree({ branches }, matches) {
-  const verdicts = new Map();
-  const marks = new Uint8Array(branches.length);
-  const matched = new Float64Array(branches.length);
-  for (let at = branches.length - 1; at > 0; at--) {
-    const { frame, parent, micros } = branches[at];
-    if (!verdicts.has(frame)) verdicts.set(frame, matches(frame.name));
-    if (verdicts.get(frame)) [marks[at], matched[at]] = [MATCHES, micros];
-    if (marks[at]) marks[parent.index] = HOLDS_MATCH;
-    matched[parent.index] += matched[at];
-  }
-  return { marks, micros: matched[0] };
 }
