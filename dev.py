@@ -1,7 +1,8 @@
-"""Sets up `.venv` beside this file, then runs the demo, the tests or a benchmark. Needs only Python with pip.
+"""Sets up `.venv` beside this file, then runs a task in it. Needs only Python with pip.
 
 python dev.py demo
 python dev.py test [PYTEST ARGUMENTS]
+python dev.py lint
 python dev.py bench [sampling | scale | soak | page | accuracy] [ARGUMENTS]
 """
 
@@ -34,19 +35,25 @@ def install(extra: str) -> None:
 
 def main() -> None:
     task, *arguments = sys.argv[1:] or [""]
+    extra, checks = "[test]", []
     if task == "demo":
         extra, command = "", ["coordinator", "demo", *arguments]
     elif task == "test":
-        extra, command = "[test]", ["pytest", *arguments]
+        command = ["pytest", *arguments]
+    elif task == "lint":
+        checks, command = [["ruff", "check"], ["ruff", "format", "--check"]], ["mypy"]
     elif task == "bench":
         name, *arguments = arguments or ["sampling"]
-        extra, command = "[test]", [f"benchmarks.{name}", *arguments]
+        command = [f"benchmarks.{name}", *arguments]
     else:
         sys.exit(__doc__)
     if sys.version_info < (3, 10):  # noqa: UP036 (this file is run before anything checks the version)
         sys.exit("rayflame needs Python 3.10 or later.")
     install(extra)
     os.chdir(ROOT)
+    for check in checks:
+        if subprocess.run([PYTHON, "-m", *check]).returncode:
+            sys.exit(1)
     os.execv(PYTHON, [str(PYTHON), "-m", *command])
 
 
