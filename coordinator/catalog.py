@@ -35,7 +35,6 @@ class Entry:
     kind: str
     runners: dict[str, Runner] = field(default_factory=dict)
     pending: int = 0
-    ended: set[str] = field(default_factory=set)  # task ids, if they were asked for
 
 
 @dataclass
@@ -56,8 +55,6 @@ class Catalog:
         name = call_name(task.function, task.name, actor)
         entry = self._entry(job_of(task.task_id), name)
         entry.pending += task.state == "PENDING"
-        if task.has_ended:
-            entry.ended.add(task.task_id)
         if task.state == "RUNNING":
             task_id, actor_id = (None, actor.actor_id) if actor else (task.task_id, None)
             runner = Runner(name.label, task_id, actor_id, task.node_id, task.pid, task.submitted)

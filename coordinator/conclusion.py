@@ -54,14 +54,10 @@ async def conclude(
         problems = [Problem("no_records", f"{error}. The outcomes of attempts may be out of date.")]
         problems += [_agent_problem(node_id, "", *failure) for node_id, failure in aftermath.failures.items()]
 
-    def number(vertex: Vertex) -> None:
-        numbering.number(vertex, ended)
-        numbering.keep(vertex, ended)
-
     def finish() -> ProfileData:
         for problem in problems:
             merger.note(problem)
-        return merger.result(number)
+        return merger.result(lambda vertex: numbering.assign(vertex, ended))
 
     return await shop.in_merge_thread(finish)
 

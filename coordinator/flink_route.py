@@ -11,6 +11,7 @@ from coordinator.errors import Busy, TargetNotFound
 from coordinator.finder import ask_ray, patiently
 from coordinator.library import Flight, Library
 from coordinator.messages import DEFAULT_INTERVAL, DEFAULT_MAX
+from coordinator.outcomes import ended_subtasks
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Vertex
 from coordinator.profile.profile import Profile
 from coordinator.rounds import Plan
@@ -71,7 +72,7 @@ class FlinkRoute:
             return key, flink.ENDED
         title, selection = vertex_target(key.job_id, key.vertex)
         if key.subtask is not None:
-            narrowed = await self._shop.in_merge_thread(self._select_subtask, entry, key.subtask, selection)
+            narrowed = await self._select_subtask(entry, key.subtask, selection)
             if narrowed is None:
                 return key, flink.ENDED
             title, selection = f"{title}, subtask {key.subtask}", narrowed
@@ -93,7 +94,7 @@ class FlinkRoute:
             )
         return entries[key.job_id, name]
 
-    def _select_subtask(self, entry: Entry, index: int, selection: Selection) -> Selection | None:
+    async def _select_subtask(self, entry: Entry, index: int, selection: Selection) -> Selection | None:
         """None if the subtask with that index has ended."""
         numbering = self._shop.numbering
         vertex = Vertex(entry.name, entry.job_id, entry.kind)
@@ -101,9 +102,9 @@ class FlinkRoute:
             submitted = [Attempt("", 0, "", 0, "", "", submitted=runner.submitted)]
             vertex.subtasks.append(Subtask(0, runner.label, runner.task_id, runner.actor_id, submitted))
         held = numbering.held(entry.job_id, entry.name)
-        ended = numbering.absent(vertex) & entry.ended
-        numbering.number(vertex, ended)
-        numbering.keep(vertex, ended)
+        absent = await self._shop.in_merge_thread(numbering.absent, vertex)
+        ended = await ask_ray(ended_subtasks, self._shop.cluster, absent, False)
+        await self._shop.in_merge_thread(numbering.assign, vertex, ended)
         for subtask in vertex.subtasks:
             if subtask.index == index:
                 return selection._replace(

@@ -39,8 +39,9 @@ class Numbering:
         for subtask in _in_natural_order(newcomers):
             subtask.index = next(free)
 
-    def keep(self, vertex: Vertex, ended: Collection[str] = ()) -> None:
-        """Remembers the indexes that `number` gave."""
+    def assign(self, vertex: Vertex, ended: Collection[str] = ()) -> None:
+        """As `number`, and remembers the indexes."""
+        self.number(vertex, ended)
         held = {
             key: index for key, index in self.held(vertex.job_id, vertex.name).items() if key not in ended
         }

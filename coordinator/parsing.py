@@ -11,6 +11,7 @@ from coordinator.limits import MAX_NAME_LENGTH
 from rayflame_workers.ray_private.records import LONG_ID_DIGITS, TASK_ID_DIGITS
 
 _SHORTEST_PREFIX = 4
+_MOST_RESULTS = 100_000_000  # of one task; Ray numbers the objects of ray.put from there
 _PASTED = re.compile(
     r"(?:objectref(?:generator)?|(?:task|actor|worker|node|job)_?id)\s*\((.*)\)", re.I | re.S
 )
@@ -52,6 +53,12 @@ def parse_task_id(value: object) -> str:
     digits = parse_id("task_id", value)
     if TASK_ID_DIGITS < len(digits) < LONG_ID_DIGITS:
         raise refuse("task_id", f"a task id of {TASK_ID_DIGITS} hex digits or an ObjectRef", value)
+    index = int.from_bytes(bytes.fromhex(digits[TASK_ID_DIGITS:]), "little")
+    if index > _MOST_RESULTS:
+        raise ValueError(
+            f"task_id {digits} is no task's result, but an object from ray.put, a worker or a node. "
+            "Pass what .remote() returned, or profile it as an executor."
+        )
     return digits[:TASK_ID_DIGITS]
 
 

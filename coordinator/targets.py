@@ -123,10 +123,6 @@ def _find_tasks(
         ):
             return vertex
         ids = tuple(sorted({_complete(each, catalog.task_ids, active | resting) for each in ids}))
-    if any(task_id.startswith("f" * 40) for task_id in ids):
-        raise ValueError(
-            "task_id names an object from ray.put, which no task made. Pass what .remote() returned."
-        )
     jobs = {job_of(task_id) for task_id in ids}
     if not jobs & cluster.jobs().keys():
         raise unknown_task(cluster, ids[0])

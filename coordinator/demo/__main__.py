@@ -9,12 +9,14 @@ import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import ray
 
 import coordinator
 from coordinator.demo import job
 from coordinator.settings import DEFAULT_PORT
+from rayflame_workers.ray_private import session
 
 
 def free_port(wanted: int) -> int:
@@ -27,13 +29,17 @@ def free_port(wanted: int) -> int:
 def show(home: Path, seconds: float) -> None:
     print("Starting a local Ray cluster and a job of four shards...", flush=True)
     port = free_port(DEFAULT_PORT)
+    hook: dict[str, Any] = {"proxy_server_url": f"http://127.0.0.1:{port}/dashboard"}
+    if not session.has_dashboard_hook():
+        hook = {}
+        print(f"Flame graphs inside Ray's dashboard need Ray 2.55, and this is {ray.__version__}.")
     context = ray.init(
         "local",
         num_cpus=4,
         object_store_memory=200 * 2**20,
         runtime_env=coordinator.runtime_env(),
-        proxy_server_url=f"http://127.0.0.1:{port}/dashboard",
         logging_level=logging.ERROR,
+        **hook,
     )
     service = coordinator.start(port=port)
     refs = job.start(home)

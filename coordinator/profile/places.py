@@ -116,7 +116,8 @@ class Places(dict[int, Place]):
     def __missing__(self, stack: int) -> Place:
         shown = self._table.shown(stack)
         depths = self._own_depths(shown)
-        path = tuple(shown[depth] for depth in depths) or shown[-1:]
+        named = [depth for depth in depths if not self._is_comprehension(shown[depth])] or depths
+        path = tuple(shown[depth] for depth in named) or shown[-1:]
         below = [at.frame for at in shown[depths[-1] + 1 :]] if depths else []
         outside = (*below[:1], *(frame for frame in below[1:] if frame in self._waiting))
         if (path, outside) not in self._known:
@@ -124,14 +125,21 @@ class Places(dict[int, Place]):
         self[stack] = self._known[path, outside]
         return self[stack]
 
+    def _is_comprehension(self, at: Location) -> bool:
+        """Before 3.12 these have frames, but their author sees one function."""
+        return self._table.frames[at.frame].function.endswith(("<listcomp>", "<dictcomp>", "<setcomp>"))
+
     def _own_depths(self, shown: tuple[Location, ...]) -> list[int]:
         frames = [self._table.frames[at.frame] for at in shown]
         if depths := [depth for depth, frame in enumerate(frames) if frame.kind == "user"]:
             return depths
-        # Many users install their code, which makes it the first library on the stack.
-        packages = [frame.file.partition("/")[0] if frame.kind == "library" else None for frame in frames]
-        first = next(filter(None, packages), "")
-        return [depth for depth, package in enumerate(packages) if package == first]
+        # Many users install their code, which makes it the first library on the stack. Ray calls
+        # their functions, so a module that comes first is one that Ray imports.
+        libraries = [(depth, frame) for depth, frame in enumerate(frames) if frame.kind == "library"]
+        if not libraries or libraries[0][1].function == "<module>":
+            return []
+        package = libraries[0][1].file.partition("/")[0]
+        return [depth for depth, frame in libraries if frame.file.partition("/")[0] == package]
 
 
 def _wait_of(frame: Frame) -> Wait:

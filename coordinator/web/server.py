@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import errno
+import logging
 import socket
 from dataclasses import replace
 
@@ -38,6 +39,8 @@ def make_app(site: Site) -> web.Application:
 
 class WebServer:
     def __init__(self, settings: Settings, any_port: bool) -> None:
+        # aiohttp logs a malformed request with its bytes, which may hold the token.
+        logging.getLogger("aiohttp.server").disabled = True
         self._codes = LoginCodes()
         self._link = CoordinatorLink(settings)
         self._runner: web.AppRunner | None = None

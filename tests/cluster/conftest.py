@@ -4,11 +4,10 @@ Tests that need a cluster of their own are in tests/own_cluster.
 """
 
 import pytest
-import ray
 
 import coordinator
 from rayflame_workers.protocol import NAMESPACE
-from rayflame_workers.ray_private.cluster import Cluster
+from tests.support import faults
 from tests.support.clusters import assert_nothing_pending, local_cluster, wait_for
 from tests.support.http import Client
 
@@ -25,12 +24,10 @@ def cluster(shared_cluster, gate):
     """Ends whatever the test leaves running, and checks that no request stays pending."""
     yield shared_cluster
     gate.open()
-    state = Cluster(ray.get_runtime_context().gcs_address)
+    state = faults.state()
     for actor in state.actors() + state.actors("PENDING_CREATION"):
         if actor.namespace != NAMESPACE:
-            ray._private.worker.global_worker.core_worker.kill_actor(
-                ray.ActorID.from_hex(actor.actor_id), True
-            )
+            faults.kill_actor(actor.actor_id)
     nodes = [node for node in state.nodes().values() if node.alive]
     wait_for(
         lambda: not any(w.busy and not w.actor_id for ws in state.executors(nodes).values() for w in ws or ())

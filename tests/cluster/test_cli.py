@@ -52,9 +52,7 @@ def test_ctrl_c_gives_what_was_sampled_and_leaves_the_round_to_others(cluster, h
     start_shards(gate)
     profile_id, joins = http.start(task_id="shard", max=6000), stats()["joins"]
     words = ["profile", "shard", "--max", "6000", "--address", cluster.address]
-    with subprocess.Popen(
-        [*COMMAND, *words], stdout=subprocess.PIPE, text=True, preexec_fn=allow_interrupts
-    ) as process:
+    with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, text=True) as process:
         wait_for(lambda: stats()["joins"] > joins)
         so_far = http.get(f"api/profiles/{profile_id}")["samples"]
         wait_for(lambda: http.get(f"api/profiles/{profile_id}")["samples"] > so_far + 200)
@@ -64,11 +62,6 @@ def test_ctrl_c_gives_what_was_sampled_and_leaves_the_round_to_others(cluster, h
     assert (process.returncode, "slow_path" in printed) == (130, True)
     assert http.get(f"api/profiles/{profile_id}")["state"] == "sampling"
     assert http.request("DELETE", f"api/profiles/{profile_id}?if_alone=1").json()["state"] == "done"
-
-
-def allow_interrupts():
-    """A test run in the background inherits an ignored SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 SCRIPT = """

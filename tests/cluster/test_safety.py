@@ -77,6 +77,7 @@ def test_neither_variables_nor_the_token_reach_files_or_logs(http, gate):
     ref = holds.remote("swordfish".upper())
     gate.wait_for_arrivals(1)
     profile_id = http.finished(http.start(task_id=ref.hex(), max=5))["id"]
+    assert http.request("GET", "api/targets", {"Authorization": f"Bearer {TOKEN}\x01"}).status_code == 400
     home = Path(os.environ["HOME"])
     saved = coordinator.load(home / "state" / "rayflame" / f"{profile_id}.rayflame")
     texts = [coordinator.profile.file_format.encode(saved, 0), json.dumps(http.get("api/dump")).encode()]

@@ -137,12 +137,20 @@ def test_a_hotspot_is_the_users_line_even_inside_a_library():
     )
 
 
+def test_a_comprehension_is_part_of_its_function():
+    [finding] = found("hotspot", track(task(0), row(trace("shard", "shard.<locals>.<listcomp>"), 100)))
+    assert finding.frame == "shard (job.py:1)"
+
+
 def test_waiting_and_rays_own_code_are_no_hotspots():
     assert not found(
         "hotspot",
         track(task(0), row(trace("shard", RAY_GET), 100, 0)),
         track(call(0, None, "(driver)", kind="driver"), row(trace("<module>"), 100, 0)),
         track(call(1, 0, "Controller.run"), row(trace(frame("run", "ray/serve/x.py", kind="ray")), 100)),
+        track(
+            call(2, 0, "Stats.__init__"), row(trace(frame("<module>", "pandas/io.py", kind="library")), 100)
+        ),
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import psutil
 import pytest
@@ -38,9 +39,9 @@ def job(tmp_path_factory):
         gate, spinner = Gate(tmp_path_factory.mktemp("job") / "gate"), Spinner.remote()
         call = spinner.turn.remote(gate)
         gate.wait_for_arrivals(1)
-        (task,) = wait_for(
-            lambda: list_tasks(filters=[("task_id", "=", call.task_id().hex()), ("state", "=", "RUNNING")])
-        )
+        running = [("task_id", "=", call.task_id().hex()), ("state", "=", "RUNNING")]
+        # The caller reports the node, and may do so after the worker has reported the state.
+        (task,) = wait_for(lambda: [each for each in list_tasks(filters=running) if each.node_id])
         yield {
             "cluster": cluster,
             "dashboard": f"http://127.0.0.1:{dashboard_port}/",
@@ -63,6 +64,10 @@ def follow(page, link, submit):  # noqa: F811
         page.get_by_text(submit, exact=True).click()
     opened.value.wait_for_url(re.compile("/flame/#"))
     return opened.value
+
+
+def job_client(job):
+    return JobSubmissionClient(job["dashboard"], headers={"Authorization": f"Bearer {TOKEN}"})
 
 
 CPU_LINK, STACK_LINK = re.compile(r"CPU\sFlame\sGraph"), re.compile(r"Stack\sTrace")
@@ -89,10 +94,16 @@ def test_rays_own_links_open_our_profile_and_dump(job, logged_in, where):
 
 
 def test_rays_link_on_a_driver_opens_its_dump(job, logged_in):
-    logged_in.goto(f"{job['dashboard']}#/jobs/{job['task'].job_id}")
-    expect(
-        follow(logged_in, STACK_LINK, "Get stack trace").get_by_text(re.compile("driver")).first
-    ).to_be_visible()
+    jobs = job_client(job)  # Ray has these links only for submitted jobs
+    submitted = jobs.submit_job(
+        entrypoint=f"{sys.executable} -c 'import ray, time; ray.init(); time.sleep(600)'"
+    )
+    job_id = wait_for(lambda: jobs.get_job_info(submitted).job_id)
+    logged_in.goto(f"{job['dashboard']}#/jobs/{job_id}")
+
+    dump = follow(logged_in, STACK_LINK, "Get stack trace")
+    expect(dump.get_by_text(re.compile(r"\(driver\)")).first).to_be_visible()
+    jobs.stop_job(submitted)
 
 
 def test_scripts_keep_their_formats(job):
@@ -134,7 +145,7 @@ def test_the_dashboard_works_with_the_coordinator_busy_or_down(job, fault):
     try:
         assert "Spinner" in {actor.class_name for actor in list_actors(timeout=20)}
         assert "Ray Dashboard" in Client(job["dashboard"]).request("GET", "").text
-        jobs = JobSubmissionClient(job["dashboard"], headers={"Authorization": f"Bearer {TOKEN}"})
+        jobs = job_client(job)
         submitted = jobs.submit_job(entrypoint="true")
         wait_for(lambda: jobs.get_job_status(submitted) == "SUCCEEDED")
     finally:

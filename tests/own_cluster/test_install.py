@@ -9,12 +9,13 @@ import subprocess
 import sys
 import venv
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import browser, page  # noqa: F401
-from tests.support.clusters import ROOT, local_cluster, offline_process_environment
+from tests.support.clusters import ROOT, add_node, local_cluster, offline_process_environment
 
 PACKAGED = ["coordinator", "workers", "pyproject.toml", "README.md"]
 PIP_OPTIONS = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation"]
@@ -88,7 +89,7 @@ def nap():
     import importlib.util
     assert not importlib.util.find_spec("cachetools")
     assert bool(importlib.util.find_spec("rayflame_workers")) == carried
-    time.sleep(3)
+    time.sleep(2)
 
 for carried in (True, False):
     modules = {"py_modules": [coordinator, rayflame_workers]} if carried else None
@@ -104,24 +105,12 @@ for carried in (True, False):
 
 def test_a_worker_node_with_only_ray_default(tmp_path):
     python = environment_without_rayflame(tmp_path / "bare", but=("cachetools", "rich", "psutil"))
-    start = [
-        python,
-        "-m",
-        "ray.scripts.scripts",
-        "start",
-        "--block",
-        '--resources={"bare": 1}',
-        "--num-cpus=1",
-    ]
     with local_cluster(nodes=1, connect=False) as cluster:
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        start += [f"--address={cluster.address}", f"--object-store-memory={200 * 2**20}"]
-        with subprocess.Popen(start, cwd=tmp_path, env=environment, stdout=subprocess.DEVNULL) as node:
-            try:
-                driver = [sys.executable, "-c", DRIVER, cluster.address]
-                done = subprocess.run(driver, cwd=tmp_path, env=environment, capture_output=True, text=True)
-            finally:
-                node.terminate()
+        del os.environ["PYTHONPATH"]
+        with mock.patch("sys.executable", str(python)):  # which the node's workers will run
+            add_node(cluster, "bare", cpus=1)
+        driver = [sys.executable, "-c", DRIVER, cluster.address]
+        done = subprocess.run(driver, cwd=tmp_path, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
     results = [line for line in done.stdout.splitlines() if line[:1].isdigit()]

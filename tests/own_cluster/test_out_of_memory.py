@@ -31,6 +31,7 @@ def test_a_worker_out_of_memory_keeps_its_samples_and_has_its_cause():
     if psutil.virtual_memory().available < 3 * HEADROOM_BYTES:
         missing("this test needs 6 GiB of free memory")
     config = FAST_DEATH | {"memory_usage_threshold": threshold, "memory_monitor_refresh_ms": 100}
+    config["max_kill_memory_buffer_bytes"] = 2**26  # or Ray goes on to kill other workers
     with local_cluster(nodes=1, cpus=1, _system_config=config):
         coordinator.start(port=0)
         with coordinator.record() as recording, pytest.raises(ray.exceptions.OutOfMemoryError):

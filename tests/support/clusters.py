@@ -42,7 +42,8 @@ def local_cluster(nodes=2, cpus=8, env=None, runtime_env=None, connect=True, **h
         offline_process_environment() as offline,
         mock.patch.dict(os.environ, offline | {"PYTHONPATH": str(ROOT)} | (env or {}), clear=True),
     ):
-        cluster = Cluster()
+        is_open = os.environ.get("RAY_AUTH_MODE") == "disabled"
+        cluster = Cluster(enable_token_auth=False) if is_open else Cluster()
         try:
             options = {"include_dashboard": False, "_system_config": FAST_DEATH, **head_options}
             add_node(cluster, "node0", cpus, **options)

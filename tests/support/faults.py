@@ -2,6 +2,7 @@
 
 import psutil
 import ray
+from ray.core.generated.gcs_service_pb2 import KillActorViaGcsRequest
 
 from rayflame_workers.protocol import NAMESPACE
 from rayflame_workers.ray_private.cluster import Cluster
@@ -18,6 +19,12 @@ def own_actors(class_name):
 def own_process(class_name, node_id=None):
     (actor,) = [each for each in own_actors(class_name) if node_id in (None, each.node_id)]
     return psutil.Process(actor.pid)
+
+
+def kill_actor(actor_id):
+    """Unlike `ray.kill`, it needs no handle."""
+    request = KillActorViaGcsRequest(actor_id=bytes.fromhex(actor_id), force_kill=True, no_restart=True)
+    state()._actors.KillActorViaGcs(request)
 
 
 def is_gone(process):

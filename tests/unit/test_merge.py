@@ -127,8 +127,7 @@ def test_indexes_stay_while_a_subtask_runs_and_are_reused_after():
     def indexes(numbers, ended=()):
         vertex = profile(batch(*[track(task(n), row(trace("f"))) for n in numbers])).vertices["shard"]
         gone = {task(n).task_id for n in ended}
-        numbering.number(vertex, gone)
-        numbering.keep(vertex, gone)
+        numbering.assign(vertex, gone)
         return [subtask.index for subtask in vertex.subtasks]
 
     assert indexes([1, 2, 3]) == [0, 1, 2]

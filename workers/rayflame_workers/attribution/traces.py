@@ -24,8 +24,11 @@ _PARKED = {
 _WAITS = {("threading.py", "wait"), ("threading.py", "_wait_for_tstate_lock"), ("threading.py", "join")}
 _WAITS |= {("threading.py", "run"), ("selectors.py", "select"), ("queue.py", "get")}
 _SERVE_LOOP = ("ray/serve/_private/replica.py", "_run_user_code_event_loop")
-# Where a caller waits for the profiler, and the hook's own thread.
-_OWN_FILES = ("coordinator/launch.py", "coordinator/service.py", "coordinator/cli/", "rayflame_workers/")
+# Where a caller waits for the profiler, and the hook.
+_OWN_FILES = (
+    *(f"coordinator/{name}" for name in ("launch.py", "service.py", "hook_env.py", "cli/")),
+    "rayflame_workers/",
+)
 
 NO_FRAMES = mark("no Python frames")
 CUT = mark("deeper frames cut")

@@ -17,7 +17,14 @@ from ray.core.generated import (
 )
 
 from rayflame_workers.ray_private import records
-from rayflame_workers.ray_private.records import ActorRecord, JobRecord, NodeRecord, TaskRecord, WorkerRecord
+from rayflame_workers.ray_private.records import (
+    ActorRecord,
+    JobRecord,
+    NodeRecord,
+    TaskRecord,
+    WorkerRecord,
+    job_of,
+)
 
 GCS_TIMEOUT_SECONDS = 5.0
 # A raylet answers only when all its workers have, so one frozen worker makes it wait for ever.
@@ -70,7 +77,15 @@ class Cluster:
             request.filters.state_filters.add(state=state)
         for other in not_in:
             request.filters.state_filters.add(state=other, predicate="NOT_EQUAL")
-        return self._task_records(request, among)
+        found, total = self._task_records(request, among)
+        if job_id and total > limit > 1:
+            # Ray cuts one job's list in no order, but the list of all jobs from its old end.
+            request.filters.ClearField("job_filters")
+            newest = [
+                each for each in self._task_records(request, among)[0] if job_of(each.task_id) == job_id
+            ]
+            found = list({each[:2]: each for each in newest + found}.values())[:limit]
+        return found, total
 
     def _task_records(
         self, request: Any, among: Container[str] | None = None

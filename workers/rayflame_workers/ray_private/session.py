@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants, services
+from ray._private import parameter, ray_constants, services
 from ray._private.runtime_env import packaging
 from ray._private.runtime_env.py_modules import upload_py_modules_if_needed
 from ray.experimental.internal_kv import _internal_kv_get
@@ -28,6 +30,10 @@ def gcs_address(address: str) -> str:
 def dashboard_url() -> str | None:
     address = _internal_kv_get(b"webui:url", namespace=ray_constants.KV_NAMESPACE_DASHBOARD)
     return f"http://{address.decode().removeprefix('http://')}/" if address else None
+
+
+def has_dashboard_hook() -> bool:
+    return _takes(parameter.RayParams, "proxy_server_url")
 
 
 def dashboard_index() -> Path:
@@ -62,9 +68,12 @@ def own_runtime_env() -> dict[str, Any]:
     if _OWN_ACTOR in os.environ:
         return {}  # one of them restarts the other, which inherits all this
     packaging.default_logger.addFilter(_is_a_warning)  # Ray tells of each upload, whatever logger it is given
+    upload_modules: Any = upload_py_modules_if_needed
+    if _takes(upload_modules, "include_gitignore"):  # from Ray 2.53
+        upload_modules = partial(upload_modules, include_gitignore=False)
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            upload = upload_py_modules_if_needed({"py_modules": [rayflame_workers]}, False, scratch)
+            upload = upload_modules({"py_modules": [rayflame_workers]}, scratch_dir=scratch)
     finally:
         packaging.default_logger.removeFilter(_is_a_warning)
     inherited = ray.get_runtime_context().runtime_env.get("py_modules") or []
@@ -72,6 +81,10 @@ def own_runtime_env() -> dict[str, Any]:
         "py_modules": list(dict.fromkeys([*upload["py_modules"], *inherited])),
         "env_vars": {ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "", _OWN_ACTOR: "1"},
     }
+
+
+def _takes(function: Any, name: str) -> bool:
+    return name in inspect.signature(function).parameters
 
 
 def _is_a_warning(record: logging.LogRecord) -> bool:
