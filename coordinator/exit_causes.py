@@ -71,7 +71,8 @@ def explain_exit(
 ) -> Exit:
     """`seen_running`: the last sample showed it. `went_silent`: its agent stopped reporting on it."""
     if task and task.state == "FINISHED":
-        return Exit("finished", SENTENCES["finished"], {})
+        ending = "cancelled" if task.returned is False else "finished"
+        return Exit(ending, SENTENCES[ending], {})
     raw = {
         "error_type": task and task.error_type,
         "error_message": task and task.error_message,
@@ -86,6 +87,8 @@ def explain_exit(
         key: text[-_MAX_DIAGNOSTIC_LENGTH:] for key, text in raw.items() if isinstance(text, str) and text
     }
     cause = _recorded_cause(told)
+    if task and f"({task.task_id}) was cancelled" in task.error_message:  # so it is with a coroutine
+        cause = "cancelled"
     codes = [told[key] for key in ("error_type", "exit_type", "actor_death_reason") if key in told]
     if cause is None and not codes and not (task and task.has_ended):
         if went_silent:

@@ -14,7 +14,9 @@ from rayflame_workers.ray_private.cluster import Cluster
 from rayflame_workers.ray_private.records import ACTOR_ID_DIGITS, TASK_ID_DIGITS, TaskRecord, actor_of, job_of
 
 SETTLE_SECONDS = 2.0  # records trail the facts by about a second
+_FLUSH_SECONDS = 1.3
 _POLL_SECONDS = 0.2
+_FEW = 32
 _MOST_SINGLE_LOOKUPS = 256
 _MOST_LISTED = 20_000
 _MOST_SIBLINGS = 500
@@ -40,7 +42,8 @@ def settle_outcomes(
     serve_actors = {subtask.actor_id for v in vertices if v.kind == "serve" for subtask in v.subtasks}
     unsettled = [attempt for attempt in unsettled if actor_of(attempt.task_id) not in serve_actors]
     while unsettled and time.monotonic() < deadline:
-        time.sleep(_POLL_SECONDS)
+        # Many are looked up by listing the whole job, which is dear. One flush brings nearly all of them.
+        time.sleep(_POLL_SECONDS if len(unsettled) <= _FEW else _FLUSH_SECONDS / 2)
         unsettled = _explain(cluster, unsettled, silent)
     return [
         Problem(each.outcome, f"{each.name} (pid {each.pid}): {each.explanation}", each.node_id, each.task_id)
@@ -80,9 +83,15 @@ def _explain(
             attempt.number = task.attempt
             attempt.submitted, attempt.started, attempt.ended = task.submitted, task.started, task.ended
         lacks_detail = attempt.outcome == "crashed" and not (worker and worker.exit_type)
-        if task is None or not task.has_ended or lacks_detail:
+        if task is None or not task.has_ended or lacks_detail or _may_prove_cancelled(task):
             unsettled.append(attempt)
     return unsettled
+
+
+def _may_prove_cancelled(task: TaskRecord) -> bool:
+    """Its caller has said that it finished, and its worker's account may be on its way."""
+    is_open = task.state == "FINISHED" and task.returned is None and not actor_of(task.task_id)
+    return is_open and time.time() - (task.ended or 0.0) < _FLUSH_SECONDS
 
 
 def _records(cluster: Cluster, task_ids: set[str]) -> dict[str, list[TaskRecord]]:
@@ -110,7 +119,8 @@ def add_finished_siblings(cluster: Cluster, vertices: Sequence[Vertex]) -> None:
     for job_id in {job_id for job_id, _ in plain}:
         for task in cluster.tasks(_MOST_SIBLINGS, job_id=job_id, state="FINISHED")[0]:
             vertex = plain.get((job_id, call_name(task.function, task.name, None).vertex))
-            if vertex and task.started and task.ended and not actor_of(task.task_id):
+            is_whole = task.returned is not False and not actor_of(task.task_id)
+            if vertex and task.started and task.ended and is_whole:
                 vertex.finished_seconds.append(max(task.ended - task.started, 0.0))
 
 

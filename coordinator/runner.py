@@ -140,7 +140,9 @@ class Runner:
                 return
             until_closed = self.round.closes - time.monotonic()
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(self._wake.wait(), until_closed if 0 < until_closed < 0.1 else 0.1)
+                await asyncio.wait_for(
+                    self._wake.wait(), until_closed if 0 < until_closed < _LATE_SECONDS else _LATE_SECONDS
+                )
 
     async def _keep_watching(self) -> None:
         pause = _POLL_SECONDS
@@ -152,9 +154,10 @@ class Runner:
             except Unavailable:  # the agents go on without the GCS, and so can a round with a known target
                 if not self.confirmed.is_set():
                     raise
-            pause = min(
-                max(_POLL_SECONDS, 10 * (time.monotonic() - began)), 1.0 + len(self._where.nodes) / 500
-            )
+            slowest = 1.0 + len(self._where.nodes) / 500
+            pause = min(max(_POLL_SECONDS, 10 * (time.monotonic() - began)), slowest)
+            if self._where.is_settled:
+                pause = slowest
 
     async def _poll(self) -> None:
         try:

@@ -26,6 +26,7 @@ class Whereabouts:
     wanted: dict[str, list[str]] = field(default_factory=dict)  # node id -> the attempts known to run there
     ended: bool = False
     confirmed: bool = True  # the target is known to exist
+    is_settled: bool = False  # only a new node could bring news
 
 
 class Watch:
@@ -59,6 +60,7 @@ class Watch:
             new = {node.node_id for node in alive} - self._known_nodes if selection.vertex is None else set()
             self._known_nodes |= new
             where.wanted = {node_id: [] for node_id in new | self._busy(alive, {*delivering, *new})}
+            where.is_settled = len(where.wanted) >= len(alive)
             if plan.max is None and selection.job_id:  # a recording whose caller is gone
                 where.ended = not self._cluster.jobs()[selection.job_id].alive
         live_ids = {node.node_id for node in alive}

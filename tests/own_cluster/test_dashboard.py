@@ -102,7 +102,7 @@ def test_rays_link_on_a_driver_opens_its_dump(job, logged_in):
     logged_in.goto(f"{job['dashboard']}#/jobs/{job_id}")
 
     dump = follow(logged_in, STACK_LINK, "Get stack trace")
-    expect(dump.get_by_text(re.compile(r"\(driver\)")).first).to_be_visible()
+    expect(dump.get_by_text(re.compile(r"driver \(pid")).first).to_be_visible()
     jobs.stop_job(submitted)
 
 

@@ -1,10 +1,12 @@
 """Faults in the middle of a round. Each call still returns, with what had arrived and the right cause."""
 
+import asyncio
 import os
 import resource
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -86,8 +88,15 @@ def test_workers_killed_and_tasks_cancelled(http, gate):
         def hold(self, gate):
             rest(gate)
 
-    holder = Holder.remote()
-    call = holder.hold.remote(gate)
+    @ray.remote
+    class Poller:
+        async def poll(self):
+            while True:
+                time.sleep(0.05)
+                await asyncio.sleep(0)
+
+    holder, poller = Holder.remote(), Poller.remote()
+    calls = [holder.hold.remote(gate), poller.poll.remote()]
     refs = start_work(gate, 0, 1, 1, 1)
 
     def fault(_, killed, *__):
@@ -95,10 +104,12 @@ def test_workers_killed_and_tasks_cancelled(http, gate):
         ray.cancel(refs[2])
         ray.cancel(refs[3], force=True)
         ray.kill(holder)
+        ray.cancel(calls[1])
 
-    profile, attempts = profile_through(fault, http, [*refs, call])
+    profile, attempts = profile_through(fault, http, [*refs, *calls])
 
-    assert [each.outcome for each in attempts] == ["running", "crashed", "cancelled", "cancelled", "killed"]
+    outcomes = [each.outcome for each in attempts]
+    assert outcomes == ["running", "crashed", "cancelled", "cancelled", "killed", "cancelled"]
     assert attempts[1].diagnostics["exit_type"] == "SYSTEM_ERROR" and attempts[1].diagnostics["exit_detail"]
     assert attempts[1].samples < attempts[0].samples
     assert ("crashed", attempts[1].task_id) in {(each.cause, each.task_id) for each in profile.problems}

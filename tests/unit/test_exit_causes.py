@@ -28,6 +28,15 @@ CASES = {
         {"task": task(error_type="TASK_EXECUTION_EXCEPTION"), "node": node("UNEXPECTED_TERMINATION")},
     ),
     "cancelled": ("cancelled", {"task": task(error_type="TASK_CANCELLED")}),
+    "cancelled while it ran": ("cancelled", {"task": task("FINISHED")._replace(returned=False)}),
+    "cancelled coroutine": (
+        "cancelled",
+        {"task": task("FAILED", "TASK_EXECUTION_EXCEPTION", "Task: TaskID(t) was cancelled.")},
+    ),
+    "cancelled child": (
+        "raised",
+        {"task": task("FAILED", "TASK_EXECUTION_EXCEPTION", "Task: TaskID(child) was cancelled.")},
+    ),
     "cancelled by force": (
         "cancelled",
         {"task": DIED, "worker": worker("INTENDED_USER_EXIT", "a force ray.cancel")},

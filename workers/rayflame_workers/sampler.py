@@ -152,9 +152,9 @@ class Sampler:
         weighted = [(sampling, *sampling.schedule.tick(now)) for sampling in rounds]
         for sampling in rounds:
             sampling.ticks += 1
-        for process in self._processes.values():
-            takers = [each for each in weighted if process in each[0].wanted]
-            if not takers:
+        wanted = rounds[0].wanted if len(rounds) == 1 else set().union(*(each.wanted for each in rounds))
+        for process in self._processes.values():  # a worker comes before its children
+            if process not in wanted:
                 continue
             before = process.reader
             failed, repaired = (before.failed_reads, before.repaired_reads) if before else (0, 0)
@@ -167,7 +167,9 @@ class Sampler:
                 if reader is before
                 else (0, 0)
             )
-            for sampling, slot, micros in takers:
+            for sampling, slot, micros in weighted:
+                if process not in sampling.wanted:
+                    continue
                 sampling.reads += 1
                 sampling.failed_reads += failed or not worked
                 sampling.repaired_reads += repaired

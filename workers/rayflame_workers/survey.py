@@ -74,9 +74,8 @@ class Survey:
     def _executors(self) -> list[WorkerRecord]:
         node_id = self._node.node_id
         if time.monotonic() >= self._stalled_until:
-            executors = self._cluster.executors([self._node])[node_id]
-            if executors is not None:
-                return executors
+            with suppress(NoAnswer):
+                return self._cluster.executors_of(self._node)
             self._stalled_until = time.monotonic() + _STALLED_RAYLET_SECONDS
         # One frozen worker silences its raylet, and that worker is the very one that the user looks for.
         actors = {actor.worker_id: actor.actor_id for actor in self._cluster.actors()}

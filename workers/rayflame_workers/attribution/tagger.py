@@ -13,11 +13,19 @@ import ray
 
 from rayflame_workers.attribution.calls import Call
 from rayflame_workers.cpython import Memory, ProcessReader, ReadError, Thread, Unsupported
-from rayflame_workers.ray_private.core_layout import ID_BYTES, MODULE_ENTRY_BYTES, CoreLayout, Path, follow
+from rayflame_workers.cpython.memory import span
+from rayflame_workers.ray_private.core_layout import (
+    ID_BYTES,
+    MODULE_ENTRY_BYTES,
+    CoreLayout,
+    follow,
+    follow_each,
+)
 
 _NO_TASK = b"\xff" * ID_BYTES
 _CACHE_ENTRIES = 4096
 _MAX_MODULES = 64
+_USUAL_TEXT_BYTES = 128
 _MAX_TEXT_BYTES = 1024
 _PAGE_BYTES = 4096
 
@@ -29,6 +37,7 @@ class ThreadCalls:
         self._memory = memory
         self._layout = layout
         self._size = max(layout.task_id + ID_BYTES, layout.attempt_id + ID_BYTES, layout.spec + 8)
+        self._message_paths = layout.message_task_id, layout.name, layout.descriptor
         self._module: int | None = None
         self._seen: dict[tuple[int, int], tuple[int, bytes, Call | None]] = {}
 
@@ -75,23 +84,29 @@ class ThreadCalls:
         if task_id == _NO_TASK or not spec:
             return None
         message = follow(memory, spec, (layout.message,))
-        in_spec = memory.read(follow(memory, message, layout.message_task_id), ID_BYTES)
+        id_at, name_at, descriptor = follow_each(memory, message, self._message_paths)
+        addresses = [name_at, *follow_each(memory, descriptor, layout.function_parts)]
+        in_spec, (name, *function) = self._texts(id_at, addresses)
         attempt = (
             int.from_bytes(attempt_id[:8], "little") - (int.from_bytes(task_id[:8], "little") & ~255)
         ) % 2**64
         if in_spec != task_id or attempt_id[8:] != task_id[8:] or attempt >= 2**31:
             raise ReadError("a task is being set up")
-        descriptor = follow(memory, message, layout.descriptor)
-        function = ".".join(filter(None, [self._text(descriptor, path) for path in layout.function_parts]))
-        return Call(task_id.hex(), attempt, function, self._text(message, layout.name))
+        return Call(task_id.hex(), attempt, ".".join(filter(None, function)), name)
 
-    def _text(self, start: int, path: Path) -> str:
-        address = follow(self._memory, start, path)
+    def _texts(self, id_at: int, addresses: list[int]) -> tuple[bytes, list[str]]:
+        """An id and some texts, mostly in one system call."""
         # The next page may be unmapped, so go there only if the text does.
-        data = self._memory.read(address, min(_PAGE_BYTES - address % _PAGE_BYTES, _MAX_TEXT_BYTES))
-        if b"\0" not in data:
-            data = self._memory.read(address, _MAX_TEXT_BYTES)
-        return data.partition(b"\0")[0].decode(errors="replace")
+        sizes = [min(_PAGE_BYTES - address % _PAGE_BYTES, _USUAL_TEXT_BYTES) for address in addresses]
+        spans = span(id_at, ID_BYTES) + b"".join(map(span, addresses, sizes))
+        data, start, texts = self._memory.gather(spans, ID_BYTES + sum(sizes)), ID_BYTES, []
+        for address, size in zip(addresses, sizes, strict=True):
+            text, ended, _ = data[start : start + size].partition(b"\0")
+            if not ended:
+                text = self._memory.read(address, _MAX_TEXT_BYTES).partition(b"\0")[0]
+            texts.append(text.decode(errors="replace"))
+            start += size
+        return data[:ID_BYTES], texts
 
 
 class Tagger:

@@ -193,7 +193,9 @@ class ProcessReader:
         tracker.idle_reads = 0
         thread.holds_gil = holds_gil
         try:
-            thread.state = tracker.clock.state_given(self._gil)
+            # Asking what a thread waits for is dear, and nobody waits for a GIL that is free or their own.
+            may_wait = self._owner and not holds_gil
+            thread.state = tracker.clock.state_given(self._gil) if may_wait else tracker.clock.state()
         except Gone:
             self._drop(tracker)
             return

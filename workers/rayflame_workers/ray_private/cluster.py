@@ -43,6 +43,11 @@ def _ask(method: Any, request: Any, timeout: float = GCS_TIMEOUT_SECONDS) -> Any
         raise NoAnswer(f"Ray did not answer a {type(request).__name__}: {error.details()}") from None
 
 
+def _executors(reply: Any, node_id: str) -> list[WorkerRecord]:
+    stats = filter(records.is_python_executor, reply.core_workers_stats)
+    return [records.live_worker_record(each, node_id) for each in stats]
+
+
 class Cluster:
     def __init__(self, gcs_address: str) -> None:
         channel = init_grpc_channel(gcs_address, _CHANNEL_OPTIONS)
@@ -138,12 +143,14 @@ class Cluster:
             node.node_id: self._raylet(node).GetNodeStats.future(request, timeout=NODE_TIMEOUT_SECONDS)
             for node in nodes
         }
-        found: dict[str, list[WorkerRecord] | None] = dict.fromkeys(calls)
-        for node_id, call in calls.items():
-            if call.exception() is None:
-                stats = filter(records.is_python_executor, call.result().core_workers_stats)
-                found[node_id] = [records.live_worker_record(each, node_id) for each in stats]
-        return found
+        return {
+            key: None if call.exception() else _executors(call.result(), key) for key, call in calls.items()
+        }
+
+    def executors_of(self, node: NodeRecord) -> list[WorkerRecord]:
+        """As `executors`, without the thread that asking side by side takes."""
+        request = node_manager_pb2.GetNodeStatsRequest()
+        return _executors(_ask(self._raylet(node).GetNodeStats, request, NODE_TIMEOUT_SECONDS), node.node_id)
 
     def _raylet(self, node: NodeRecord) -> Any:
         if node.node_id not in self._raylets:

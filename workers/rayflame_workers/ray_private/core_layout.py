@@ -17,6 +17,7 @@ import ray
 from ray import _raylet
 
 from rayflame_workers.cpython import Memory, ReadError, Unsupported
+from rayflame_workers.cpython.memory import span
 
 ID_BYTES = 24
 MODULE_ENTRY_BYTES = 16  # in glibc's table of each thread's thread-local blocks
@@ -46,6 +47,15 @@ def follow(memory: Memory, address: int, path: Path) -> int:
     for offset in path:
         address = memory.pointer(address + offset) & ~3  # protobuf tags the low bits
     return address
+
+
+def follow_each(memory: Memory, address: int, paths: Sequence[Path]) -> list[int]:
+    """Paths of equal length, with one system call per step."""
+    addresses = [address] * len(paths)
+    for offsets in zip(*paths, strict=True):
+        spans = b"".join([span(start + offset, 8) for start, offset in zip(addresses, offsets, strict=True)])
+        addresses = [word & ~3 for word in memoryview(memory.gather(spans, 8 * len(paths))).cast("Q")]
+    return addresses
 
 
 def calibrate(memory: Memory, module: str, class_name: str, method: str) -> CoreLayout:

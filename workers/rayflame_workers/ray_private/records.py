@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
+from ray.core.generated.common_pb2 import TaskStatus
+
 JOB_ID_DIGITS = 8
 ACTOR_ID_DIGITS = 32
 TASK_ID_DIGITS = 48
 LONG_ID_DIGITS = 56  # of a worker, a node or an object
+_TASK_STATES = {number: name for name, number in TaskStatus.items()}
 _NESTING = re.compile(r"^([\w<>]+\.)+")  # of a class inside a function or another class
 
 
@@ -26,6 +29,7 @@ class TaskRecord(NamedTuple):
     ended: float | None = None
     error_type: str | None = None
     error_message: str = ""
+    returned: bool | None = None  # whether a plain task got as far as storing results; None if not known
 
     @property
     def has_ended(self) -> bool:
@@ -103,11 +107,12 @@ def _address(ip: str, port: int) -> str:
 
 def task_record(event: Any) -> TaskRecord:
     info, update = event.task_info, event.state_updates
-    names = info.DESCRIPTOR.fields_by_name["scheduling_state"].enum_type.values_by_number
-    times = {names[state].name: ns / 1e9 for state, ns in update.state_ts_ns.items() if state in names}
+    stamps = update.state_ts_ns
+    times = {_TASK_STATES.get(state): stamps[state] / 1e9 for state in stamps}
     state = next((state for state in ("FAILED", "FINISHED", "RUNNING") if state in times), "PENDING")
+    task_id = event.task_id.hex()
     return TaskRecord(
-        event.task_id.hex(),
+        task_id,
         event.attempt_number,
         state,
         info.func_or_class_name,
@@ -120,7 +125,16 @@ def task_record(event: Any) -> TaskRecord:
         times.get("FAILED") or times.get("FINISHED"),
         _code(update.error_info, "error_type") if update.HasField("error_info") else None,
         update.error_info.error_message,
+        None if actor_of(task_id) else _has_returned(event),
     )
+
+
+def _has_returned(event: Any) -> bool | None:
+    """Ray records a task that was cancelled while it ran as FINISHED. Only its timeline tells."""
+    steps = [step.event_name for step in event.profile_events.events[-2:]]
+    if len(steps) < 2 or not steps[1].startswith("task::"):
+        return None
+    return bool(steps[0] != "task:execute")
 
 
 def actor_record(data: Any) -> ActorRecord:
