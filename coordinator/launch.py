@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
+from concurrent import futures
 from contextlib import suppress
 from typing import Any
 
@@ -39,7 +40,7 @@ def unwrap(error: Exception) -> Exception:
             if isinstance(cause, ProfilerError | ValueError)
             else ProfilerError(f"The coordinator failed: {cause!r}")
         )
-    if isinstance(error, ray.exceptions.GetTimeoutError):
+    if isinstance(error, ray.exceptions.GetTimeoutError | futures.TimeoutError):
         return Unavailable("The coordinator gave no answer in time. The head node may be overloaded.")
     return Unavailable("The coordinator ended before it answered. Ask again, which starts a new one.")
 
@@ -105,8 +106,9 @@ def _ensure(name: str, actor_class: type, *arguments: object) -> tuple[Any, obje
 
 def _greet(actor: Any) -> object:
     try:
-        return ray.get(actor.hello.remote(), timeout=START_SECONDS)
-    except (ray.exceptions.GetTimeoutError, ray.exceptions.RayTaskError) as error:
+        # In the profiler's own actors, `ray.get` would print a warning into the user's job.
+        return actor.hello.remote().future().result(START_SECONDS)
+    except (futures.TimeoutError, ray.exceptions.RayTaskError) as error:
         raise unwrap(error) from None
 
 

@@ -2,14 +2,16 @@
 
 import pytest
 import ray
+from playwright.sync_api import expect
 
 import coordinator
 from tests.cluster.test_main_job import start_shards
+from tests.support.browser import launch, open_page
 from tests.support.clusters import stats, wait_for
 from tests.support.jobs import rest
 
 
-def test_python_the_trigger_route_and_flinks_route_give_the_same_profile(http, gate):
+def test_python_the_trigger_route_flinks_route_and_a_browser_get_the_same_profile(http, gate):
     start_shards(gate)
     flink = f"jobs/{ray.get_runtime_context().get_job_id()}/vertices/shard/flamegraph"
     profile_id = http.start(task_id="shard")
@@ -22,6 +24,12 @@ def test_python_the_trigger_route_and_flinks_route_give_the_same_profile(http, g
     assert answer["data"] == profile.flame("shard")
     assert answer["endTimestamp"] == round((profile.started + profile.seconds) * 1000)
     assert http.get(flink, type="ON_CPU", subtaskindex=2)["data"] == profile.flame("shard", 2, view="on_cpu")
+    with launch() as browser, open_page(browser) as page:
+        page.goto(coordinator.start().link(profile) + "&vertex=shard&subtask=2")
+        for _ in range(2):
+            page.get_by_role("application", name="Flame graph").press("ArrowDown")
+        expect(page.locator("#flame-focus")).to_contain_text("slow_path")
+        expect(page.get_by_text(f"{profile.samples:,} samples").first).to_be_visible()
 
 
 def test_flinks_route_starts_rounds_without_blocking(http, gate):

@@ -41,6 +41,31 @@ def test_every_format_version_has_a_sample():
     }
 
 
+def test_the_sample_of_version_1_opens_whole():
+    sample = coordinator.load(SAMPLES / "v1.rayflame")
+
+    assert (sample.id, sample.samples, sample.between(0, 2).samples) == ("0d817432977673de", 1983, 682)
+    assert [sample.vertices[name].samples for name in ("Trainer.train", "Api.handle", "flaky")] == [
+        596,
+        113,
+        45,
+    ]
+    views = ("on_cpu", "off_cpu", "gil", "awaiting")
+    assert [sample.flame(view=view)["value"] for view in views] == [69, 1914, 65, 346]
+    assert sample.flame("Api.handle")["children"][0]["name"] == "Api.handle (train.py:69)"
+    assert sample.vertices["Trainer.train"].subtasks[2].label == "Trainer(rank=2)"
+    assert sample.vertices["Api.handle"].usage.waiting == 5.670388
+    crashed, finished = sample.vertices["flaky"].subtasks[0].attempts
+    assert (crashed.outcome, crashed.diagnostics["exit_type"], finished.number) == (
+        "crashed",
+        "SYSTEM_ERROR",
+        1,
+    )
+    assert [(node.effort.ticks, len(node.usage)) for node in sample.nodes.values()] == [(142, 4), (136, 4)]
+    assert [problem.cause for problem in sample.problems] == ["crashed"]
+    assert [finding.kind for finding in sample.findings[:2]] == ["straggler", "blocked_event_loop"]
+
+
 def test_truncated_foreign_and_newer_files_say_which(tmp_path, encoded):
     newer = msgpack.packb(["rayflame", file_format.VERSION + 1, {}, b""])
     cases = [(encoded[:size], "truncated") for size in (0, 5, 11, 40, len(encoded) // 2, len(encoded) - 1)]
