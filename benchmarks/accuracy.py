@@ -1,6 +1,6 @@
 """Whether the reader reports stacks that existed, in their true shares.
 
-    python benchmarks/accuracy.py [PYTHON ...]
+    python -m benchmarks.accuracy [PYTHON ...]
 
 The workloads need only the standard library. The scores take stacks as function names, root first,
 so that they can judge any profiler.
