@@ -77,16 +77,17 @@ class Library:
         return self._status_in_memory(profile_id) or await asyncio.to_thread(self._history.status, profile_id)
 
     async def statuses(self) -> list[dict[str, Any]]:
-        found = {each["id"]: each for each in await asyncio.to_thread(self._history.statuses)}
+        # Noted first, since a round that is stored while the folder is read would be in neither list.
         in_flight = [key for key, each in self.flights.items() if not each.runner.round.plan.dump]
+        found = {each["id"]: each for each in await asyncio.to_thread(self._history.statuses)}
         unsaved = [
             key
             for key, each in self._recent.items()
             if any(p.cause == "not_saved" for p in each.profile.problems)
         ]
-        found.update(
-            {key: self._status_in_memory(key) or {} for key in [*in_flight, *unsaved, *self._failed]}
-        )
+        for key in [*in_flight, *unsaved, *self._failed]:
+            if status := self._status_in_memory(key):
+                found[key] = status
         return sorted(found.values(), key=lambda status: -status["started"])
 
     async def details(self, profile_id: str) -> dict[str, Any]:

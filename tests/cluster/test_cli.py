@@ -51,7 +51,7 @@ def test_from_a_laptop_with_the_http_address_alone(http, gate, tmp_path, monkeyp
 def test_ctrl_c_gives_what_was_sampled_and_leaves_the_round_to_others(cluster, http, gate):
     start_shards(gate)
     profile_id, joins = http.start(task_id="shard", max=6000), stats()["joins"]
-    words = ["profile", "shard", "--max", "6000", "--address", cluster.address]
+    words = ["profile", "shard", "--max", "6000", "--address", cluster.address, "--json"]
     with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, text=True) as process:
         wait_for(lambda: stats()["joins"] > joins)
         so_far = http.get(f"api/profiles/{profile_id}")["samples"]
@@ -59,7 +59,8 @@ def test_ctrl_c_gives_what_was_sampled_and_leaves_the_round_to_others(cluster, h
         process.send_signal(signal.SIGINT)
         printed = process.stdout.read()
 
-    assert (process.returncode, "slow_path" in printed) == (130, True)
+    assert process.returncode == 130
+    assert json.loads(printed)["vertices"]["shard"]["samples"] > so_far + 200
     assert http.get(f"api/profiles/{profile_id}")["state"] == "sampling"
     assert http.request("DELETE", f"api/profiles/{profile_id}?if_alone=1").json()["state"] == "done"
 

@@ -33,16 +33,20 @@ def test_python_the_trigger_route_flinks_route_and_a_browser_get_the_same_profil
 
 
 def test_flinks_route_starts_rounds_without_blocking(http, gate):
-    refs = [ray.remote(rest).options(name=f"part {n}").remote(gate) for n in range(3)]
+    @ray.remote
+    def unread():  # a vertex that no other test has left a result for
+        rest(gate)
+
+    refs = [unread.options(name=f"part {n}").remote() for n in range(3)]
     gate.wait_for_arrivals(3)
     wait_for(lambda: str(http.get("api/targets")).count("part ") == 3)
     vertices = f"jobs/{ray.get_runtime_context().get_job_id()}/vertices"
-    route, rounds = f"{vertices}/rest/flamegraph", stats()["rounds"]
+    route, rounds = f"{vertices}/unread/flamegraph", stats()["rounds"]
 
     assert http.get(route, subtaskindex=1) == {"endTimestamp": -3}
     alone = wait_for(lambda: http.get(route, subtaskindex=1).get("data"))
     latest = http.finished(http.get("api/profiles")["profiles"][0]["id"])
-    assert [each["task_id"] for each in latest["vertices"]["rest"]["subtasks"]] == [refs[1].task_id().hex()]
+    assert [each["task_id"] for each in latest["vertices"]["unread"]["subtasks"]] == [refs[1].task_id().hex()]
     assert alone["value"] == latest["samples"] > 0
 
     assert http.get(route) == http.get(route, subtaskindex=0) == {"endTimestamp": -3}
