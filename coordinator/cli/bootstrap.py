@@ -53,7 +53,8 @@ def _main() -> None:
     sys.meta_path.insert(0, _RayFinder(options))
     script = types.ModuleType("__main__")
     script.__file__ = path
-    sys.modules["_rayflame_bootstrap"], sys.modules["__main__"] = sys.modules["__main__"], script
+    globals()["__name__"] = "_rayflame_bootstrap"  # so that these frames do not pass for the user's
+    sys.modules[__name__], sys.modules["__main__"] = sys.modules["__main__"], script
     try:
         with open(path, "rb") as file:
             source = file.read()

@@ -67,6 +67,8 @@ def _remedy(node: Node | None, ran: float) -> str:
     if stolen > 0.2 * total:
         return f"{load}, and its host took {stolen / total:.0%}. Move to dedicated cores."
     if busy < 0.75 * total:
+        if any(each.idle + each.iowait < 0.1 * each.cores * each.seconds for each in stretches):
+            return f"{load}, and full for part of the window. {fewer}"
         return f"{load}, so look for a CPU quota or an affinity mask."
     if ran < 0.5 * busy:
         return f"{load}, mostly with work outside this profile."

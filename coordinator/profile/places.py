@@ -119,7 +119,8 @@ class Places(dict[int, Place]):
         named = [depth for depth in depths if not self._is_comprehension(shown[depth])] or depths
         path = tuple(shown[depth] for depth in named) or shown[-1:]
         below = [at.frame for at in shown[depths[-1] + 1 :]] if depths else []
-        outside = (*below[:1], *(frame for frame in below[1:] if frame in self._waiting))
+        called = [frame for frame in below if not self._is_decorator(frame)][:1] or below[:1]
+        outside = (*called, *(frame for frame in below if frame in self._waiting and frame not in called))
         if (path, outside) not in self._known:
             self._known[path, outside] = Place(self._table, path, outside, bool(depths))
         self[stack] = self._known[path, outside]
@@ -129,17 +130,24 @@ class Places(dict[int, Place]):
         """Before 3.12 these have frames, but their author sees one function."""
         return self._table.frames[at.frame].function.endswith(("<listcomp>", "<dictcomp>", "<setcomp>"))
 
+    def _is_decorator(self, frame: int) -> bool:
+        """The caller wrote the name of the function inside it."""
+        return "<locals>" in self._table.frames[frame].function
+
     def _own_depths(self, shown: tuple[Location, ...]) -> list[int]:
         frames = [self._table.frames[at.frame] for at in shown]
         if depths := [depth for depth, frame in enumerate(frames) if frame.kind == "user"]:
             return depths
-        # Many users install their code, which makes it the first library on the stack. Ray calls
-        # their functions, so a module that comes first is one that Ray imports.
-        libraries = [(depth, frame) for depth, frame in enumerate(frames) if frame.kind == "library"]
-        if not libraries or libraries[0][1].function == "<module>":
+        # Many users install their code, which makes it a library at the root of the stack. A module
+        # there, or a library below one of Ray's chores, is Ray's own business.
+        if frames[0].kind != "library" or frames[0].function == "<module>":
             return []
-        package = libraries[0][1].file.partition("/")[0]
-        return [depth for depth, frame in libraries if frame.file.partition("/")[0] == package]
+        package = frames[0].file.partition("/")[0]
+        return [
+            depth
+            for depth, frame in enumerate(frames)
+            if frame.kind == "library" and frame.file.partition("/")[0] == package
+        ]
 
 
 def _wait_of(frame: Frame) -> Wait:

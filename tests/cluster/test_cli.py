@@ -92,4 +92,7 @@ def test_run_records_an_unchanged_script_that_joins_a_cluster(cluster, tmp_path,
 
     assert (done.returncode, done.stdout) == (code, "hello ['-o', 'a b'] __main__\n"), done.stderr
     assert "rayflame: saved job.rayflame" in done.stderr and 'File "<string>"' not in done.stderr
-    assert coordinator.load(tmp_path / "job.rayflame").vertices["nap"].samples > 20
+    profile = coordinator.load(tmp_path / "job.rayflame")
+    assert profile.vertices["nap"].samples > 20
+    roots = [child["name"] for child in profile.flame("(driver)")["children"] if child["kind"] == "user"]
+    assert roots == ["<module> (job.py:1)"]

@@ -158,3 +158,23 @@ def test_the_list_stays_short_and_in_order_of_importance():
     tracks = [track(task(n, f"stage{n}"), row(PARSE, 100), user=1, queued=4) for n in range(200, 400)]
     kinds = [each.kind for each in profile(batch(*tracks, *fighting(0))).findings]
     assert kinds == ["gil_contention", "cpu_starved", *["hotspot"] * 10]
+
+
+def test_a_library_that_ray_calls_for_its_own_chores_is_no_hotspot():
+    chore = frame("Worker.deserialize_objects", "ray/_private/worker.py", kind="ray")
+    library = frame("unpackb", "msgpack/__init__.py", kind="library")
+    assert not found("hotspot", track(task(0), row(trace(chore, library), 100)))
+
+
+def test_a_call_is_named_for_the_function_and_not_for_its_decorator():
+    wrapper, report = (frame(name, "ray/train/api.py", kind="ray") for name in ("a.<locals>.b", "report"))
+    [finding] = found("hotspot", track(task(0), row(trace("loop", wrapper, report), 100)))
+    assert "which calls `report`" in finding.message
+
+
+def test_a_burst_that_fills_the_machine_is_not_blamed_on_a_quota():
+    starved = track(task(0), row(PARSE, 100), user=2, queued=8)
+    burst = batch(starved, usage=node_usage(2, 2, user=8, idle=0), final=False)
+    findings = profile(burst, batch(usage=node_usage(5, 3), sequence=1)).findings
+    [message] = [each.message for each in findings if each.kind == "cpu_starved"]
+    assert "full for part of the window" in message

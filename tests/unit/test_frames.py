@@ -23,6 +23,9 @@ from rayflame_workers.cpython import Code
         ("/usr/lib/python3/dist-packages/ray/actor.py", "ray.actor", "ray/actor.py", "ray"),
         ("/usr/lib/python3.12/json/decoder.py", "json.decoder", "json/decoder.py", "python"),
         ("<frozen importlib._bootstrap>", "importlib._bootstrap", "<frozen importlib._bootstrap>", "python"),
+        ("<string>", "namedtuple_Point", "<string>", "python"),
+        ("<string>", "ray.data.block", "<string>", "python"),
+        ("<string>", "__main__", "<string>", "user"),
     ],
 )
 def test_paths_are_import_relative(filename, module, file, kind):

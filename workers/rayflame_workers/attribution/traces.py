@@ -58,7 +58,7 @@ def frame_of(code: Code) -> Frame:
         file, kind = found[1], "library"
     elif found := _STANDARD.match(path):
         file, kind = found[1], "python"
-    elif path.startswith("<frozen ") or (path == "<string>" and code.name == "<module>"):
+    elif path.startswith("<frozen ") or (path == "<string>" and _is_generated(code)):
         file, kind = path, "python"
     else:
         found = _UPLOADED.match(path)
@@ -67,6 +67,11 @@ def frame_of(code: Code) -> Frame:
             "user",
         )
     return Frame(code.name, file, code.first_line, "ray" if file.startswith("ray/") else kind)
+
+
+def _is_generated(code: Code) -> bool:
+    """Such as the methods of a dataclass, unlike the functions of a script given to `python -c`."""
+    return code.name == "<module>" or code.module not in ("", "__main__", "__mp_main__")
 
 
 def _import_path(path: str, module: str) -> str | None:
