@@ -15,19 +15,20 @@ def tokenize(batch):
 
 
 def normalize(batch):
-    batch["token"] = [token / 255 for token in batch["token"]]
+    batch["token"] = [sum(token / step for step in range(1, 3000)) for token in batch["token"].tolist()]
     return batch
 
 
 class Model:
     def __call__(self, batch):
-        time.sleep(0.2)  # stands in for an accelerator
+        time.sleep(0.3)  # stands in for an accelerator
         return batch
 
 
-ray.init(num_cpus=4)
+ray.init()
 tokens = (
-    ray.data.range(4000, override_num_blocks=8).map_batches(tokenize).map_batches(normalize).materialize()
+    ray.data.range(4000, override_num_blocks=4).map_batches(tokenize).map_batches(normalize).materialize()
 )
-scores = tokens.map_batches(Model, batch_size=500, compute=ray.data.ActorPoolStrategy(size=2))
+pool = ray.data.ActorPoolStrategy(size=2)
+scores = tokens.map_batches(Model, batch_size=500, num_cpus=0.25, compute=pool)
 print(scores.materialize().count(), "rows")

@@ -20,15 +20,16 @@ def upload_logs() -> None:
 
 
 def train_loop() -> None:
-    for epoch in range(6):
+    for epoch in range(5):
         step()
         if ray.train.get_context().get_world_rank() == 2:
             upload_logs()
         ray.train.report({"epoch": epoch})  # a barrier
 
 
-ray.init(num_cpus=4)
+ray.init()
 with tempfile.TemporaryDirectory() as results:
-    scaling, run = ray.train.ScalingConfig(num_workers=4), ray.train.RunConfig(storage_path=results)
+    scaling = ray.train.ScalingConfig(num_workers=3, resources_per_worker={"CPU": 0.25})
+    run = ray.train.RunConfig(storage_path=results)
     DataParallelTrainer(train_loop, scaling_config=scaling, run_config=run).fit()
 print("trained")

@@ -8,6 +8,9 @@ from hypothesis import settings
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 
+# The tests start hundreds of processes, and each would compile the package anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # A run in the background ignores SIGINT. Workers would inherit that, and `ray.cancel` would do nothing.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

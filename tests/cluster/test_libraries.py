@@ -1,4 +1,4 @@
-"""Ray's libraries, for real."""
+"""Ray's libraries, for real. Ray Data is tested through its example."""
 
 import asyncio
 import threading
@@ -9,44 +9,9 @@ import pytest
 import coordinator
 from tests.support.clusters import wait_for
 from tests.support.jobs import burn, rest
-from tests.support.trees import function_of, samples_in, share
+from tests.support.trees import samples_in, share
 
 pytestmark = pytest.mark.usefixtures("cluster")
-
-
-def decode(batch):
-    time.sleep(0.2)
-    return batch
-
-
-def resize(batch):
-    time.sleep(0.2)
-    return batch
-
-
-class Model:
-    def __call__(self, batch):
-        time.sleep(0.2)
-        return batch
-
-
-def test_data_has_a_vertex_per_operator_with_fused_functions_apart():
-    import ray.data
-
-    tasks = ray.data.range(8, override_num_blocks=8).map_batches(decode).map_batches(resize)
-    with coordinator.record() as recording:
-        tasks.materialize().map_batches(Model, compute=ray.data.ActorPoolStrategy(size=2)).materialize()
-    profile = recording.profile
-
-    fused, pool = "ReadRange->MapBatches(decode)->MapBatches(resize)", "MapBatches(Model)"
-    assert {name for name, vertex in profile.vertices.items() if vertex.kind == "data"} >= {fused, pool}
-    roots = {function_of(child): child for child in profile.flame(fused)["children"]}
-    assert roots["decode"]["value"] > 20 and roots["resize"]["value"] > 20
-    assert samples_in(roots["decode"], "resize") == samples_in(roots["resize"], "decode") == 0
-    assert len(profile.vertices[fused].subtasks) == 8
-    assert len(profile.vertices[pool].subtasks) == 2
-    own = [child for child in profile.flame(pool)["children"] if child["kind"] == "user"]
-    assert [function_of(child) for child in own] == ["__call__"] and own[0]["value"] > 20
 
 
 def test_serve_has_a_vertex_per_deployment_and_a_subtask_per_replica():

@@ -16,7 +16,7 @@ import ray
 
 import coordinator
 from tests.support.clusters import add_node, assert_nothing_pending, local_cluster, on, stats, wait_for
-from tests.support.faults import drain, is_gone, own_actors, own_process, state
+from tests.support.faults import drain, is_gone, kill_actor, own_actors, own_process, state
 from tests.support.http import Client
 from tests.support.jobs import rest
 
@@ -152,6 +152,8 @@ def test_a_frozen_agent_does_not_hold_a_round_past_its_deadline(gate):
 def test_a_frozen_worker_is_shown_although_it_silences_its_raylet(gate):
     refs = start_work(gate, 1)
     worker = psutil.Process(coordinator.dump(refs[0]).threads[0].pid)
+    for agent in own_actors("Agent"):  # a new one has never heard from the raylet
+        kill_actor(agent.actor_id)
     wait_for(lambda: not own_actors("Agent"))
     worker.suspend()
     try:

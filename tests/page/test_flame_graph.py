@@ -116,7 +116,8 @@ def test_a_stack_deeper_than_any_canvas_is_scrolled_to(page, show):
     show(scenes.one_task(row(trace(*["descend"] * 5000, "bottom"), 3)), "frame=bottom (job.py:1)")
     expect_focus(page, "depth 5001")
     assert graph(page).bounding_box()["height"] < 1000
-    assert color_at(page, 5, 0.5)[3] == 255
+    # After scrolling, either place can fall in the gap between two rows.
+    assert 255 in (color_at(page, 5, 0.5)[3], color_at(page, 5.5, 0.5)[3])
     # A recursive function counts once.
     graph(page).click(position=spot(page, 5, 0.5))
     expect(page.get_by_label("Selected frame").get_by_role("definition").first).to_have_text("100% 150 ms")

@@ -109,12 +109,12 @@ def test_more_threads_than_descriptors(play):
     target, _, _ = play(sys.executable, "crowd")
     program = """
 import resource, sys
-from rayflame_workers.cpython import ProcessReader
+from rayflame_workers.cpython import ProcessReader, RunState
 resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
 reader = ProcessReader(int(sys.argv[1]))
 threads = reader.read()
 others = [open("/dev/null") for _ in range(15)]
-print(sum(bool(thread.stack.frames and thread.cpu_ns) for thread in threads if not thread.is_main))
+print(sum(bool(t.stack.frames) and t.state is not RunState.UNKNOWN for t in threads if not t.is_main))
 """
     assert run_with_reader(sys.executable, program, target.pid) == "100\n"
 

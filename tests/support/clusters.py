@@ -17,6 +17,8 @@ from coordinator.demo.loopback import loopback_environment
 ROOT = Path(__file__).parents[2]
 TOKEN = "0123456789abcdef" * 4
 _INHERITED = ("RAY_ADDRESS", "RAY_AUTH_TOKEN_PATH", "RAYFLAME_HISTORY", "PYTHONPATH")
+# Ray would start a worker per declared CPU, and most would never get a task.
+_NO_SPARE_WORKERS = {"RAY_enable_worker_prestart": "0", "RAY_prestart_worker_first_driver": "0"}
 FAST_DEATH = {
     "health_check_initial_delay_ms": 0,
     "health_check_period_ms": 500,
@@ -32,7 +34,7 @@ def offline_process_environment():
     with tempfile.TemporaryDirectory(prefix="rf", dir="/tmp", ignore_cleanup_errors=True) as home:
         own = {name: value for name, value in os.environ.items() if name not in _INHERITED}
         token = {} if own.get("RAY_AUTH_MODE") == "disabled" else {"RAY_AUTH_TOKEN": TOKEN}
-        yield own | token | loopback_environment(Path(home)) | {"RAY_TMPDIR": home}
+        yield own | token | _NO_SPARE_WORKERS | loopback_environment(Path(home)) | {"RAY_TMPDIR": home}
 
 
 @contextmanager
@@ -45,7 +47,12 @@ def local_cluster(nodes=2, cpus=8, env=None, runtime_env=None, connect=True, **h
         is_open = os.environ.get("RAY_AUTH_MODE") == "disabled"
         cluster = Cluster(enable_token_auth=False) if is_open else Cluster()
         try:
-            options = {"include_dashboard": False, "_system_config": FAST_DEATH, **head_options}
+            options = {
+                "include_dashboard": False,
+                "no_monitor": True,
+                "_system_config": FAST_DEATH,
+                **head_options,
+            }
             add_node(cluster, "node0", cpus, **options)
             for number in range(1, nodes):
                 add_node(cluster, f"node{number}", cpus)
