@@ -39,6 +39,7 @@ def run(nodes: int, replayer) -> Run:
     ray.get(actor.hello.remote())
     http, pid = Client(settings.url), own_process("SimulatedCoordinator").pid
     http.get("api/stats")
+    ray.get(replayer.__ray_ready__.remote())
     cpu_before = peer.cpu_seconds([pid])
     route, waits = f"api/profiles/{http.start()}", []
     while True:
@@ -58,7 +59,7 @@ def run(nodes: int, replayer) -> Run:
     assert len(details["nodes"]) == nodes and not details["problems"], details["problems"]
     subtasks = details["vertices"]["wander"]["subtask_count"]
     result = Run(
-        finished - ray.get(actor.last_reply.remote()),
+        finished - ray.get(replayer.last_reply.remote()),
         finished - status["started"] - status["seconds"],
         cpu_seconds,
         peak,
@@ -73,8 +74,7 @@ def run(nodes: int, replayer) -> Run:
 def main() -> int:
     report = Report()
     with local_cluster(nodes=1):
-        replayer = Replayer.remote(capture())
-        small, large = run(100, replayer), run(1000, replayer)
+        small, large = (run(nodes, Replayer.remote(capture(nodes))) for nodes in (100, 1000))
     report.figure(
         "1,000 nodes: last reply to finished profile", large.after_last_reply, "s", 2, large.description
     )

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import statistics
 import time
 from collections.abc import AsyncIterator
 
@@ -10,6 +11,7 @@ import ray
 from coordinator.actor import Coordinator
 from coordinator.agents import AgentPool
 from coordinator.metrics import published_durations
+from coordinator.rounds import batch_seconds
 from coordinator.runner import Workshop
 from rayflame_workers import protocol
 from rayflame_workers.agent import Agent
@@ -39,8 +41,8 @@ def wander(seed: int) -> None:
         first(rest)
 
 
-def capture() -> list[tuple[float, bytes]]:
-    """The batches of one default round on a node of `WORKERS` workers, each with its time in the window.
+def capture(nodes: int) -> list[tuple[float, bytes]]:
+    """The batches of one default round on one of `nodes` nodes, each with its time in the window.
 
     A real agent samples 16 real workers in four rounds, each of which stands for 16 of the 64.
     """
@@ -54,14 +56,19 @@ def capture() -> list[tuple[float, bytes]]:
     ray.get(agent.ready.remote(selection))
     rounds = []
     for _ in range(WORKERS // REAL_WORKERS):
-        request = protocol.SampleRequest(ROUND_MARK, STREAM_MARK, selection, 0.05, 100)
+        request = protocol.SampleRequest(
+            ROUND_MARK, STREAM_MARK, selection, 0.05, 100, cpu_budget=2, batch_seconds=batch_seconds(nodes)
+        )
         rounds.append(
             [protocol.unpack_batch(ray.get(ref)) for ref in agent.sample.remote(protocol.pack(request))]
         )
     ray.kill(agent)
     for ref in refs:
         ray.cancel(ref, force=True)
-    return [(parts[0].usage.end, protocol.pack(_side_by_side(parts))) for parts in zip(*rounds, strict=True)]
+    return [
+        (statistics.mean(part.usage.end for part in parts), protocol.pack(_side_by_side(parts)))
+        for parts in zip(*rounds, strict=True)
+    ]
 
 
 def _side_by_side(parts: tuple[protocol.SampleBatch, ...]) -> protocol.SampleBatch:
@@ -96,7 +103,7 @@ class Replayer:
 
     async def sample(self, node: str, packed_request: bytes) -> AsyncIterator[bytes]:
         request, arrived = protocol.unpack_request(packed_request), time.monotonic()
-        offset = random.uniform(-0.45, 0.45)
+        offset = random.uniform(1.1, request.batch_seconds) - self._batches[0][0]  # as agents spread theirs
         for position, (due, batch) in enumerate(self._batches, 1):
             due += offset if position < len(self._batches) else 0
             await asyncio.sleep(arrived - request.elapsed + due - time.monotonic())
@@ -105,6 +112,10 @@ class Replayer:
             yield batch.replace(ROUND_MARK.encode(), request.round_id.encode(), 1).replace(
                 NODE_MARK.encode(), node.encode()
             )
+            self._last_reply = time.time()
+
+    async def last_reply(self) -> float:
+        return self._last_reply
 
 
 class _Link:
@@ -116,10 +127,8 @@ class _Link:
         pass
 
     async def sample(self, request: bytes) -> AsyncIterator[bytes]:
-        async for reference in _Link.replayer.sample.remote(self._node, request):
-            batch = await reference
-            _Link.last_reply = time.time()
-            yield batch
+        async for batch in _Link.replayer.sample.remote(self._node, request):
+            yield await batch
 
     def finish(self, stream: str) -> None:
         pass
@@ -147,6 +156,11 @@ class _Cluster:
     def attempts(self, task_id: str) -> list:
         return []
 
+    def worker(self, worker_id: str) -> None:
+        return None
+
+    actor = worker
+
     def tasks(self, limit: int, **filters: object) -> tuple[list, int]:
         return [], 0
 
@@ -160,6 +174,3 @@ class SimulatedCoordinator(Coordinator):
         agents = AgentPool()
         agents.link_type = _Link
         return Workshop(_Cluster(self._nodes), agents, published_durations())
-
-    async def last_reply(self) -> float:
-        return _Link.last_reply

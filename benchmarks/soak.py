@@ -8,6 +8,7 @@ would reset the very figures whose growth is measured after that.
 """
 
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -134,6 +135,8 @@ def footprint() -> dict[str, tuple[int, int]]:
 
 
 def main() -> int:
+    # A run in the background ignores SIGINT, and then `ray.cancel` would do nothing.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     report, faults = Report(), Counter()
     with local_cluster() as cluster, tempfile.TemporaryDirectory() as folder:
         soak = Soak(cluster, folder, int(sys.argv[1]) if sys.argv[1:] else 1)

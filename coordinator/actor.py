@@ -39,7 +39,9 @@ class Coordinator:
     def __init__(self, settings: Settings) -> None:
         # Merging runs in another thread, and must not keep the event loop from the GIL for long.
         sys.setswitchinterval(0.001)
+        # A full collection of a large profile stalls all calls, so it waits until no round is in flight.
         gc.freeze()
+        gc.set_threshold(10_000, 2, 1000)
         self._settings = settings
         self._shop = self._make_workshop()
         folder = Path(settings.history) if settings.history else default_folder()
@@ -158,8 +160,12 @@ class Coordinator:
         }
 
     async def _do_chores(self) -> None:
+        collected_after = 0
         while True:
             await asyncio.sleep(_CHORE_SECONDS)
+            if not self._library.flights and self._shop.book.counts["rounds"] > collected_after:
+                collected_after = self._shop.book.counts["rounds"]
+                gc.collect()
             self._shop.agents.drop_idle()
             self._figures.update(self._levels(), self._shop.book.counts)
             with suppress(ProfilerError, ray.exceptions.RayError):

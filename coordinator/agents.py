@@ -7,6 +7,7 @@ import secrets
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any
 
 import ray
@@ -27,6 +28,12 @@ class AgentFailed(Exception):
     """An agent did not start, died or raised."""
 
 
+@cache
+def _agent_class() -> Any:
+    """Made once, since Ray exports each one to the cluster."""
+    return ray.remote(Agent)
+
+
 class AgentLink:
     """The coordinator's end of one agent."""
 
@@ -35,7 +42,7 @@ class AgentLink:
         self.last_used = time.monotonic()
         self.has_answered = False
         self._actor: Any = (
-            ray.remote(Agent)
+            _agent_class()
             .options(
                 name=f"agent-{node.node_id[:8]}-{secrets.token_hex(4)}",
                 namespace=protocol.NAMESPACE,

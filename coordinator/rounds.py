@@ -4,6 +4,7 @@ The rules:
 - There is one pending request per attempt, executor or node, however many rounds wait for it. It is a lease
   that each batch renews. It ends when a batch no longer names it, with its last round, or by expiry.
 - Every expiry reaches each round that waited, whichever call happened to notice it.
+- No agent is blamed while batches wait for the coordinator, since its own may be among them.
 - A batch counts once, and only while its round still listens to its stream.
 """
 
@@ -25,7 +26,14 @@ from rayflame_workers.protocol import BATCH_SECONDS, SampleBatch, SampleRequest,
 LEASE_SECONDS = 4 * BATCH_SECONDS
 GRACE_SECONDS = 5.0  # for the last batches
 NATIVE_GRACE_SECONDS = 7.5
+CATCH_UP_SECONDS = 30.0  # the most that a coordinator that is behind adds to the grace
+_MANY_NODES = 250
 COUNTERS = ("rounds", "joins", "expiries", "late_replies", "duplicate_replies", "unknown_replies")
+
+
+def batch_seconds(nodes: int) -> float:
+    """Much of a batch's cost is fixed, so a large cluster sends fewer."""
+    return BATCH_SECONDS if nodes <= _MANY_NODES else 2 * BATCH_SECONDS
 
 
 class Plan(NamedTuple):
@@ -96,6 +104,7 @@ class RoundBook:
         self._leases = _Leases(clock)
         self._finished: LRUCache[str, bool] = LRUCache(1024)
         self._shut_down = False
+        self._excused_until = -math.inf
 
     @property
     def pending(self) -> dict[str, Lease]:
@@ -166,6 +175,10 @@ class RoundBook:
             del round_.streams[batch.node_id]
         return True
 
+    def note_backlog(self) -> None:
+        """Says that a batch has had to wait long for its turn."""
+        self._excused_until = self._clock() + BATCH_SECONDS
+
     def lose(self, round_: Round, node_id: str) -> None:
         """Gives up on a node's stream."""
         if stream := round_.streams.pop(node_id, None):
@@ -182,6 +195,8 @@ class RoundBook:
         now = self._clock()
         for round_ in self.rounds.values():
             grace = NATIVE_GRACE_SECONDS if round_.plan.native else GRACE_SECONDS
+            if now < min(self._excused_until, round_.closes + grace + CATCH_UP_SECONDS):
+                continue
             overdue = (
                 round_.streams.keys()
                 if now >= round_.closes + grace
@@ -215,8 +230,12 @@ class RoundBook:
                     if not lease.rounds:
                         del leases[key]
             for key in keys:
-                lease = leases[key] = leases.get(key) or Lease(node_id, set())
+                try:
+                    lease = leases[key]
+                except KeyError:
+                    lease = Lease(node_id, set())
                 lease.rounds.add(round_)
+                leases[key] = lease
         stream.leases = keys
         if keys:
             round_.silent.discard(node_id)

@@ -18,7 +18,7 @@ from coordinator.metrics import Durations
 from coordinator.numbering import Numbering
 from coordinator.profile.merge import Merger
 from coordinator.profile.model import ProfileData
-from coordinator.rounds import Round, RoundBook
+from coordinator.rounds import Round, RoundBook, batch_seconds
 from coordinator.watch import Watch, Whereabouts
 from rayflame_workers import protocol
 from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
@@ -29,6 +29,7 @@ _UNWANTED_SECONDS = 20.0  # then a node leaves a long round, so that it can scal
 _POLL_SECONDS = 0.2
 _LATE_SECONDS = 0.5
 _TRIES_PER_NODE = 3
+_BATCHES_AT_ONCE = 2  # more would crowd other calls out of the event loop
 _T = TypeVar("_T")
 
 
@@ -43,6 +44,7 @@ class Workshop:
     numbering: Numbering = field(default_factory=Numbering)
     # One thread touches unfinished profiles, so that they need no lock and the event loop stays free.
     merge_thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
+    intake: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_BATCHES_AT_ONCE))
 
     async def in_merge_thread(self, function: Callable[..., _T], *arguments: Any) -> _T:
         return await asyncio.get_running_loop().run_in_executor(self.merge_thread, function, *arguments)
@@ -181,20 +183,23 @@ class Runner:
         try:
             waited_from = book.elapsed(self.round)
             async with self._shop.agents.use(node, self.round.plan.selection) as link:
-                self._links[node_id] = link
+                self._links[node_id], ready_at = link, book.elapsed(self.round)
                 self._wake.set()
                 await self.opened.wait()
-                if self._stopped or (book.is_closed(self.round) and book.elapsed(self.round) > _LATE_SECONDS):
+                if self._stopped or (book.is_closed(self.round) and ready_at > _LATE_SECONDS):
                     return
                 request = book.dispatch(self.round, node_id, self._where.wanted.get(node_id, ()))
                 self._aftermath.dispatched.add(node_id)
-                if request.elapsed - waited_from > _LATE_SECONDS and node_id not in self._aftermath.failures:
-                    reason = (
-                        f"it was starting from {waited_from:.1f} s to {request.elapsed:.1f} s of the window"
-                    )
+                if ready_at - waited_from > _LATE_SECONDS and node_id not in self._aftermath.failures:
+                    reason = f"it was starting from {waited_from:.1f} s to {ready_at:.1f} s of the window"
                     self._aftermath.failures[node_id] = ("late_agent", reason)
+                async with self._shop.intake:
+                    await asyncio.sleep(0)  # a thousand requests in a row would hold up other calls
+                request = request._replace(
+                    elapsed=book.elapsed(self.round), batch_seconds=batch_seconds(len(self._followers))
+                )
                 async for packed in link.sample(protocol.pack(request)):
-                    self._receive(protocol.unpack_batch(packed))
+                    await self._receive(packed)
         except AgentFailed as error:
             self._tries[node_id] += 1
             self._aftermath.failures[node_id] = ("agent_lost", str(error))
@@ -203,17 +208,24 @@ class Runner:
             self._delivering.discard(node_id)
             self._links.pop(node_id, None)
             del self._followers[node_id]
-            self._wake.set()
+            if not (self.opened.is_set() and self.round.streams):
+                self._wake.set()
 
-    def _receive(self, batch: protocol.SampleBatch) -> None:
-        if not self._shop.book.accept(batch):
-            return
-        (self._delivering.add if batch.tracks else self._delivering.discard)(batch.node_id)
-        merge = asyncio.ensure_future(self._shop.in_merge_thread(self._merge, batch))
-        self._merges.add(merge)
-        merge.add_done_callback(self._merged)
-        if not self.round.streams:
-            self._wake.set()
+    async def _receive(self, packed: bytes) -> None:
+        shop, arrived = self._shop, time.monotonic()
+        async with shop.intake:
+            if time.monotonic() - arrived > _LATE_SECONDS:
+                shop.book.note_backlog()
+            batch = protocol.unpack_batch(packed)
+            if not shop.book.accept(batch):
+                return
+            (self._delivering.add if batch.tracks else self._delivering.discard)(batch.node_id)
+            merge = asyncio.ensure_future(shop.in_merge_thread(self._merge, batch))
+            self._merges.add(merge)
+            merge.add_done_callback(self._merged)
+            if not self.round.streams:
+                self._wake.set()
+            await asyncio.wait([merge])
 
     def _merge(self, batch: protocol.SampleBatch) -> None:
         with self._shop.durations.timed("merge"):

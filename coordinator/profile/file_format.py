@@ -47,21 +47,32 @@ def summarize(profile: ProfileData) -> dict[str, Any]:
 
 
 def encode(profile: ProfileData, compression: int = 1) -> bytes:
-    table = profile.stacks
-    body = {
+    deflater = zlib.compressobj(compression)
+    packed = b"".join([*filter(None, map(deflater.compress, _body_pieces(profile))), deflater.flush()])
+    return pack_value(["rayflame", VERSION, summarize(profile), packed])
+
+
+def _body_pieces(profile: ProfileData) -> Iterator[bytes]:
+    """A subtask at a time, so that a large profile is not copied whole and other threads get their turn."""
+    table, packer = profile.stacks, msgpack.Packer()
+    small_fields = {
         "bucket_seconds": profile.bucket_seconds,
         "frames": table.frames,
         "locations": table.locations,
         "stacks": table.stacks,
-        "vertices": [
-            (key, v.name, v.job_id, v.kind, v.finished_seconds, [_subtask_fields(s) for s in v.subtasks])
-            for key, v in profile.vertices.items()
-        ],
         "nodes": [(n.node_id, n.hostname, n.samplers, n.effort, n.usage) for n in profile.nodes.values()],
         "problems": profile.problems,
     }
-    packed = zlib.compress(pack_value(body), compression)
-    return pack_value(["rayflame", VERSION, summarize(profile), packed])
+    yield packer.pack_map_header(len(small_fields) + 1)
+    for name, value in small_fields.items():
+        yield pack_value(name) + pack_value(value)
+    yield pack_value("vertices") + packer.pack_array_header(len(profile.vertices))
+    for key, vertex in profile.vertices.items():
+        fields = (key, vertex.name, vertex.job_id, vertex.kind, vertex.finished_seconds)
+        yield packer.pack_array_header(len(fields) + 1)
+        yield from map(pack_value, fields)
+        yield packer.pack_array_header(len(vertex.subtasks))
+        yield from (pack_value(_subtask_fields(subtask)) for subtask in vertex.subtasks)
 
 
 def _subtask_fields(s: Subtask) -> tuple[object, ...]:

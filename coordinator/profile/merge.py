@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from coordinator.profile.bounds import Bounds, compact_rows, fold_smallest, thin_usage
-from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Usage, Vertex
+from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Vertex
 from coordinator.profile.stacks import Location, StackTable
 from rayflame_workers.protocol import (
     ROW_TYPE,
@@ -99,7 +99,7 @@ class Merger:
             end = start + part.row_count * ROW_WIDTH
             track = self._track(batch.node_id, part)
             track.rows += rows[start:end]
-            track.usage.add(Usage(part.user, part.system, part.queued, part.waiting, part.native))
+            track.usage.add(part)
             start = end
         self.samples += Track("", 0, 0, "", "", rows).samples
         self._rows += len(rows) // ROW_WIDTH

@@ -18,6 +18,7 @@ from rayflame_workers.protocol import (
     Effort,
     NodeUsage,
     Problem,
+    TrackPart,
     new_rows,
 )
 
@@ -34,7 +35,7 @@ class Usage:
     waiting: float = 0.0
     native: float = 0.0  # the part of `user` and `system` spent by threads with no Python frames
 
-    def add(self, other: Usage) -> None:
+    def add(self, other: Usage | TrackPart) -> None:
         self.user += other.user
         self.system += other.system
         self.queued += other.queued

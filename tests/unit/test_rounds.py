@@ -7,7 +7,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, 
 
 from coordinator.errors import Busy, Unavailable
 from coordinator.limits import MAX_ROUNDS
-from coordinator.rounds import GRACE_SECONDS, LEASE_SECONDS, Plan, RoundBook
+from coordinator.rounds import CATCH_UP_SECONDS, GRACE_SECONDS, LEASE_SECONDS, Plan, RoundBook
 from rayflame_workers.protocol import SampleBatch, Selection
 from tests.support.clock import Clock
 
@@ -34,6 +34,18 @@ def opened(book, *arguments):
     round_, _ = book.request(plan(*arguments))
     book.open(round_)
     return round_
+
+
+def test_a_coordinator_that_is_behind_blames_no_agent_but_keeps_a_deadline(book, clock):
+    round_ = opened(book)
+    queued = book.dispatch(round_, "n1")
+    book.dispatch(round_, "n2")
+    clock.now += 5 + GRACE_SECONDS + LEASE_SECONDS
+    book.note_backlog()
+    assert book.accept(reply(queued, final=True)) and not book.is_complete(round_)
+    clock.now += CATCH_UP_SECONDS
+    book.note_backlog()
+    assert book.is_complete(round_) and round_.expired_nodes == ["n2"]
 
 
 def test_equal_requests_join_until_the_window_closes_but_recordings_never(book, clock):

@@ -15,11 +15,17 @@ class Schedule:
     """One tick at a random point of each interval, so that ticks cannot lock on to periodic work."""
 
     def __init__(
-        self, now: float, elapsed: float, interval: float, most: int | None, rng: random.Random
+        self,
+        now: float,
+        elapsed: float,
+        interval: float,
+        most: int | None,
+        rng: random.Random,
+        batch_seconds: float = BATCH_SECONDS,
     ) -> None:
         self.opened = now - elapsed
         self.closes = float("inf") if most is None else self.opened + most * interval
-        self.batch_due = now + rng.uniform(_EARLIEST_BATCH_SECONDS, BATCH_SECONDS)
+        self.batch_due = now + rng.uniform(_EARLIEST_BATCH_SECONDS, batch_seconds)
         self._interval = interval
         self._rng = rng
         self._last_tick = now - interval / 2

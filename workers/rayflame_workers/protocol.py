@@ -73,6 +73,7 @@ class SampleRequest(NamedTuple):
     native: bool = False
     dump: bool = False  # keep idle threads too
     cpu_budget: float = 0.5  # cores
+    batch_seconds: float = BATCH_SECONDS
 
 
 class Work(NamedTuple):
@@ -178,6 +179,9 @@ class SampleBatch(NamedTuple):
 
 
 def pack(message: SampleRequest | SampleBatch) -> bytes:
+    if isinstance(message, SampleBatch):
+        # Above 100 KB a reply goes through Ray's object store, where it competes with the job's data.
+        message = message._replace(rows=zlib.compress(message.rows, 1))
     return pack_value(message)
 
 
@@ -200,8 +204,10 @@ def unpack_batch(data: bytes) -> SampleBatch:
     raw = unpack_value(data)
     batch = SampleBatch(*raw)
     tracks: Any = batch.tracks
+    make = tuple.__new__  # a large cluster sends tens of thousands of tracks a second
     return batch._replace(
-        tracks=[TrackPart(Work(*track[0]), *track[1:]) for track in tracks],
+        rows=zlib.decompress(batch.rows),
+        tracks=[make(TrackPart, (make(Work, track[0]), *track[1:])) for track in tracks],
         problems=[Problem(*problem) for problem in batch.problems],
         effort=Effort(*batch.effort),
         usage=batch.usage and NodeUsage(*batch.usage),

@@ -14,7 +14,7 @@ from rayflame_workers.attribution.naming import may_run
 from rayflame_workers.inside import InsideReader
 from rayflame_workers.pacing import Budget, Schedule
 from rayflame_workers.process import Abilities, Process
-from rayflame_workers.protocol import BATCH_SECONDS, Effort, SampleRequest, Selection
+from rayflame_workers.protocol import Effort, SampleRequest, Selection
 from rayflame_workers.survey import Member, Survey
 from rayflame_workers.tally import Ledger, Tally
 
@@ -94,7 +94,9 @@ class Sampler:
             now = time.monotonic()
             if not self._rounds:
                 self._budget = Budget(now, time.process_time())
-            schedule = Schedule(now, request.elapsed, request.interval, request.max, self._rng)
+            schedule = Schedule(
+                now, request.elapsed, request.interval, request.max, self._rng, request.batch_seconds
+            )
             sampling = self._rounds[request.stream] = Sampling(request, schedule, observe)
             self._choose_processes(sampling)
             self._wake.notify()
@@ -140,8 +142,8 @@ class Sampler:
                 self._cut(sampling, now, final=True)
                 continue
             if now >= schedule.batch_due:
-                schedule.batch_due = now + BATCH_SECONDS
-                if schedule.closes - now > BATCH_SECONDS / 4:
+                schedule.batch_due = now + sampling.request.batch_seconds
+                if schedule.closes - now > sampling.request.batch_seconds / 4:
                     self._cut(sampling, now, final=False)
             wake = min(wake, max(schedule.tick_due, earliest), schedule.batch_due, schedule.closes)
         # The short floor lets other threads take the lock when the loop is behind.
