@@ -34,6 +34,8 @@ _GIL = struct.Struct("<8xQi4xQ")  # last holder, locked, number of switches
 _IDLE_READS_TO_PARK = 16
 _CPU_NS_PER_LOOK = 200_000
 _MAX_LOOKS = 8
+_QUIET_NS = 2_000_000
+_QUIET_SECONDS = 0.045
 _MAX_CLOCK_LAG_NS = 10_000_000
 _READS_PER_ROUTINE_LOOK = 16
 _READS_PER_NAME = 64
@@ -64,6 +66,7 @@ class ProcessReader:
         self._cpu_clock = ~pid << 3 | 2  # as `clock_getcpuclockid` makes it
         self._gil = range(0)
         self._holder = self._owner = self._reads = self._unexplained_ns = 0
+        self._clock_due = 0.0
         self._switches = -1
         self._roster_is_due = True
         self._trackers: dict[int, Tracker] = {}  # by the address of the thread state
@@ -118,12 +121,13 @@ class ProcessReader:
                 due[tracker] = None
         self._holder, self._owner, self._switches = holder, holder if locked > 0 else 0, switches
         self._trim()
-        self._update_cpu()
         if first:  # while what we know of the GIL is fresh
             del due[first]
             self._look_at(first)
         for tracker in due:
             self._look_at(tracker)
+        if time.monotonic() >= self._clock_due:
+            self._update_cpu()
         self._look_around()
         if handovers or self._roster_is_due or holder not in self._trackers:
             self._admit_newcomers()
@@ -141,12 +145,15 @@ class ProcessReader:
         return bool(self._gil)
 
     def _update_cpu(self) -> None:
+        """The process's clock is dear. While the known threads explain it, their sum stands in for it."""
         try:
             cpu_ns = time.clock_gettime_ns(self._cpu_clock)
         except OSError:
             return  # an exit shows at the next read of memory
-        self._unexplained_ns += cpu_ns - self.cpu_ns
-        self.cpu_ns = cpu_ns
+        unexplained_ns, self.cpu_ns = cpu_ns - self.cpu_ns, cpu_ns
+        self._unexplained_ns += unexplained_ns
+        if unexplained_ns < _QUIET_NS:
+            self._clock_due = time.monotonic() + _QUIET_SECONDS
 
     def _look_around(self) -> None:
         """Finds parked threads that run without the GIL, and names that have changed."""
@@ -188,7 +195,7 @@ class ProcessReader:
                 del self._awake[tracker]
                 tracker.clock.rest()
             return
-        self._unexplained_ns -= cpu_ns and thread.cpu_ns - cpu_ns
+        self.cpu_ns += cpu_ns and thread.cpu_ns - cpu_ns
         self._awake[tracker] = self._changed[thread] = None
         tracker.idle_reads = 0
         thread.holds_gil = holds_gil
