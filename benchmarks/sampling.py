@@ -23,6 +23,7 @@ from tests.support.faults import own_process
 WORKERS = 16
 SECONDS = 8
 INTERVAL = 1 / peer.RATE
+NONBLOCKING = "py-spy --nonblocking"
 
 
 def stacks_of(profile: coordinator.Profile, vertex: str) -> list[list[str]]:
@@ -68,10 +69,12 @@ def stirring(parked: int = 0) -> Iterator[list[int]]:
 
 
 def cost(report: Report) -> None:
+    """Three pairs alternate, and the medians count."""
     with stirring() as pids:
-        ours = our_cost()
+        pairs = [(peer_cost(pids, NONBLOCKING), our_cost()) for _ in range(3)]
+        nonblocking, ours = map(statistics.median, zip(*pairs, strict=True))
         agent_memory = own_process("Agent").memory_info().rss
-        peers = {mode: peer_cost(pids, mode) for mode in peer.MODES}
+        blocking = peer_cost(pids, "py-spy")
     with stirring(parked=150):
         with_parked = our_cost()
     stream = [brief.remote(0.02) for _ in range(WORKERS * 50 * (SECONDS + 20))]
@@ -81,9 +84,8 @@ def cost(report: Report) -> None:
     empty = ray.remote(type("Empty", (), {"pid": lambda self: os.getpid()})).remote()
     empty_memory = psutil.Process(ray.get(empty.pid.remote())).memory_info().rss
 
-    for name, value in {"rayflame": ours, **peers}.items():
+    for name, value in {"rayflame": ours, "py-spy": blocking, NONBLOCKING: nonblocking}.items():
         report.figure(f"CPU per process and sample: {name}", value, "us")
-    nonblocking = peers["py-spy --nonblocking"]
     report.figure("  rayflame / py-spy --nonblocking", ours / nonblocking, most=0.1)
     report.figure(
         "  the same with tasks of 20 ms",
@@ -155,7 +157,7 @@ def truthfulness(report: Report) -> None:
         worker = Worker.remote()
         pid = ray.get(worker.pid.remote())
         call = worker.perform.remote(workload, 1000)
-        with peer.spying([pid], "py-spy --nonblocking", 22) as (spy,):
+        with peer.spying([pid], NONBLOCKING, 22) as (spy,):
             ours = stacks_of(coordinator.profile_task(call, 2000, INTERVAL), "Worker.perform")
             nonblocking = spy.stacks()
         with peer.spying([pid], "py-spy", 20) as (spy,):

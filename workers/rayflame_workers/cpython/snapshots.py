@@ -18,6 +18,7 @@ _GROWTH_ROOM = 1024
 _MAX_CHUNK_BYTES = 1 << 14
 _SPARE_FRAMES = 12
 _MAX_HEAP_FRAMES = 512
+_TAKES_TO_SETTLE = 64
 
 
 class ThreadState(NamedTuple):
@@ -90,7 +91,7 @@ class ChunkSnapshot:
     """From 3.11, frames other than generators' lie in a row in a chunk of the thread's data stack.
 
     A frame that returns is left in place, so a copy can mix a new caller with an old callee.
-    Everything is copied twice to tell.
+    While new calls turn up, everything is copied twice to tell.
     """
 
     state: ThreadState
@@ -101,6 +102,8 @@ class ChunkSnapshot:
         self._cframe_frame = shapes.layout.cframe_frame
         self._data = self._kept = self.extra = b""
         self._chunk = self._kept_chunk = self._start = self._last_place = self.leaf = 0
+        self._double_takes = _TAKES_TO_SETTLE
+        self._is_double = True
 
     def take(self, expected: ThreadState, extra: Spans) -> bool:
         shapes = self._shapes
@@ -112,8 +115,10 @@ class ChunkSnapshot:
         chunk = self._chunk = expected.chunk
         size = min(min(expected.top + _GROWTH_ROOM, expected.limit) - chunk, _MAX_CHUNK_BYTES)
         chunk_span = span(chunk, size)
-        end = start + shapes.state_size + 2 * size
-        spans = b"".join((spans, chunk_span, self._state_span, chunk_span, extra.packed))
+        self._is_double = again = self._double_takes > 0
+        self._double_takes -= again
+        end = start + size + shapes.state_size + size * again
+        spans = b"".join((spans, chunk_span, self._state_span, chunk_span * again, extra.packed))
         self._data = data = self._memory.gather(spans, end + extra.size)
         self.extra = data[end:]
         self._start, self._second_state = start, start + size
@@ -141,6 +146,9 @@ class ChunkSnapshot:
 
     def confirms(self, caller: int, callee: int) -> bool:
         shapes, data = self._shapes, self._data
+        self._double_takes = _TAKES_TO_SETTLE
+        if not self._is_double:
+            raise ReadError("a new call has turned up")
         second = self._second_state + shapes.state_size
         return (
             self._chunk + callee < min(self.state.top, shapes.state(data, self._second_state).top)
