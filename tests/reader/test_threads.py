@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import closing
 from itertools import count
 from pathlib import Path
@@ -138,7 +139,13 @@ def test_closing_gives_back_every_descriptor(play, attach):
 
 def test_a_clock_follows_a_thread_until_it_ends():
     release = threading.Event()
-    sleeper = threading.Thread(target=release.wait, name="a) R (")
+
+    def work_then_sleep():
+        while time.thread_time() < 0.02:  # some kernels count less than a tick as nothing
+            pass
+        release.wait()
+
+    sleeper = threading.Thread(target=work_then_sleep, name="a) R (")
     sleeper.start()
     thread = Thread(sleeper.ident, sleeper.native_id, False, Stack(()))
     with closing(ThreadClock(os.getpid(), thread.tid)) as clock:
