@@ -12,12 +12,13 @@ A subtask is named only when all of this holds:
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from coordinator.findings.finding import Finding
 from coordinator.findings.peers import listed, may_be_a_phase, most_outliers, side_by_side
+from coordinator.findings.shares import Region, Shares, regions
 from coordinator.findings.survey import Activity, Survey
 from coordinator.profile.places import Place, Wait
 from coordinator.profile.stacks import Location
@@ -38,10 +39,6 @@ _FALSE_ALARMS = 1e-3  # per vertex, from sampling noise
 _DEVIATIONS = 5.0
 _SUSPECTS = 16
 _AHEAD_SAMPLES = 5
-
-# A function with its callees, or one line of it. The line tells apart what is written in one function.
-Region = int | Location
-Shares = dict[Region, dict[Activity, float]]
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -68,50 +65,35 @@ def _is_starved(activity: Activity) -> bool:
 
 
 def _find_in(survey: Survey, team: list[Activity]) -> Iterator[Finding]:
-    shares = _shares(team)
-    means = {region: sum(each.values()) / len(team) for region, each in shares.items()}
-    gaps = {region: max(each.values()) - means[region] for region, each in shares.items()}
+    shares = Shares(team)
+    means, leaders = shares.mean(team), shares.leaders()
+    gaps = {region: most - means[region] for region, (most, _) in leaders.items()}
     named: set[Activity] = set()
     # Functions come before their lines.
     for region in sorted(gaps, key=lambda each: _AS_GOOD * isinstance(each, tuple) - gaps[each])[:_SUSPECTS]:
         if 2 * gaps[region] < _EXCESS_AT_BARRIER:
             continue
-        odd = max(shares[region], key=shares[region].__getitem__)
+        _, odd = leaders[region]
         if odd not in named and (verdict := _judge(survey, team, shares, region, odd)):
             named.update(verdict[1])
             yield verdict[0]
 
 
-def _regions(place: Place) -> frozenset[Region]:
-    return place.frames.union(place.path)
-
-
-def _shares(team: Sequence[Activity]) -> Shares:
-    shares: Shares = defaultdict(dict)
-    columns: dict[Place, list[dict[Activity, float]]] = {}
-    for activity in team:
-        for place, count in activity.places.items():
-            if place not in columns:
-                columns[place] = [shares[region] for region in _regions(place)]
-            share = count / activity.samples
-            for column in columns[place]:
-                column[activity] = column.get(activity, 0.0) + share
-    return shares
-
-
 def _judge(
     survey: Survey, team: list[Activity], shares: Shares, region: Region, odd: Activity
 ) -> tuple[Finding, set[Activity]] | None:
-    column = shares[region]
+    column = shares.within(region)
     share = column[odd]
-    halfway = (share + fmean(column.get(each, 0.0) for each in team if each is not odd)) / 2
+    halfway = (share + fmean(column[each] for each in team if each is not odd)) / 2
     outliers = {each for each, its in column.items() if its > halfway + (share - halfway) / 2} | {odd}
     peers = [each for each in team if each not in outliers]
     if len(outliers) > most_outliers(len(team)) or not _stands_out(odd, peers, column):
         return None
-    usual = fmean(column.get(each, 0.0) for each in peers)
-    instead, theirs = _instead(shares, outliers, odd, len(peers))
-    if sum(shares[instead].get(each, 0.0) >= theirs / 3 for each in peers) < 0.8 * len(peers):
+    usual = fmean(column[each] for each in peers)
+    its_shares, peer_shares = shares.of(odd), shares.mean(peers)
+    instead = max(peer_shares, key=lambda each: peer_shares[each] - its_shares.get(each, 0.0))
+    theirs, there = peer_shares[instead], shares.within(instead)
+    if sum(there[each] >= theirs / 3 for each in peers) < 0.8 * len(peers):
         return None
     place, their_place = _main_place([odd], region), _main_place(peers, instead)
     its_wait, their_wait = place.waits_for(their_place), their_place.waits_for(place)
@@ -119,7 +101,7 @@ def _judge(
         return None
     at_barrier = their_wait > its_wait
     if not at_barrier:
-        absent = theirs >= 0.4 and shares[instead].get(odd, 0.0) <= 0.15 * theirs
+        absent = theirs >= 0.4 and there[odd] <= 0.15 * theirs
         alone = share >= _NEARLY_ALL and usual <= _NEXT_TO_NONE
         # Two long lines of one function are more likely two phases than a culprit and a barrier.
         phases = place.frames == their_place.frames and all(len(each.places) == 1 for each in peers)
@@ -129,7 +111,7 @@ def _judge(
             survey, odd, region, instead
         ):
             return None
-    at = _outermost(place, region, shares, odd, peers)
+    at = _outermost(place, region, its_shares, peer_shares)
     message = (
         f"{odd.name} spends {share:.0%} of its time in {place.chain}, against {usual:.0%} for"
         f" {counted(len(peers), 'peer')} in {odd.key}, which {'wait' if at_barrier else 'are'} in"
@@ -143,7 +125,7 @@ def _judge(
 
 
 def _stands_out(odd: Activity, peers: Sequence[Activity], column: dict[Activity, float]) -> bool:
-    values = [column.get(each, 0.0) for each in peers]
+    values = [column[each] for each in peers]
     share, usual = column[odd], fmean(values)
     # Where cores are short, equal work takes unequal time.
     times = _TIMES_WHEN_STARVED if _is_starved(odd) else _TIMES
@@ -166,30 +148,20 @@ def _divergence(seen: float, expected: float) -> float:
     return sum(part * math.log(part / whole) for part, whole in pairs if part > 1e-9)
 
 
-def _instead(shares: Shares, outliers: set[Activity], odd: Activity, peers: int) -> tuple[Region, float]:
-    """The region in which the peers exceed `odd` the most, and their share in it."""
-    theirs = {
-        region: sum(share for each, share in column.items() if each not in outliers) / peers
-        for region, column in shares.items()
-    }
-    region = max(theirs, key=lambda each: theirs[each] - shares[each].get(odd, 0.0))
-    return region, theirs[region]
-
-
 def _main_place(activities: Sequence[Activity], region: Region) -> Place:
     counts: Counter[Place] = Counter()
     for activity in activities:
         counts.update(activity.places)
-    return next(place for place, _ in counts.most_common() if region in _regions(place))
+    return next(place for place, _ in counts.most_common() if region in regions(place))
 
 
 def _outermost(
-    place: Place, region: Region, shares: Shares, odd: Activity, peers: list[Activity]
+    place: Place, region: Region, its: dict[Region, float], theirs: dict[Region, float]
 ) -> Location:
     """The first function on the way down that accounts for the difference, or else the line."""
 
     def excess(each: Region) -> float:
-        return shares[each][odd] - fmean(shares[each].get(peer, 0.0) for peer in peers)
+        return its[each] - theirs.get(each, 0.0)
 
     enough = excess(region) - _AS_GOOD
     in_region = next(at for at in place.path if region in (at, at.frame))
@@ -201,6 +173,6 @@ def _is_ahead(survey: Survey, odd: Activity, region: Region, instead: Region) ->
     slots: dict[Region, list[int]] = {region: [], instead: []}
     for track in odd.subtask.tracks:
         for stack, _, slot, count, _ in track:
-            for each in _regions(survey.places[stack]) & slots.keys():
+            for each in regions(survey.places[stack]) & slots.keys():
                 slots[each] += [slot] * min(count, _AHEAD_SAMPLES)
     return len(slots[instead]) >= _AHEAD_SAMPLES and max(slots[instead]) <= min(slots[region])
