@@ -11,6 +11,7 @@ import ctypes
 import struct
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 import ray
@@ -70,33 +71,29 @@ def calibrate(memory: Memory, module: str, class_name: str, method: str) -> Core
         (at for at, table in tables if _holds(memory, table + module_id * MODULE_ENTRY_BYTES, wanted)),
         "thread-local table",
     )
-    for context_at, context in _pointers(memory, block, 4096):
-        fields = _peek(memory, context, 128)
-        # An attempt id is the task id with the attempt number, here 0, in its first byte.
-        task_at = fields.find(task_id)
-        attempt_at = fields.find(b"\0" + task_id[1:], task_at + ID_BYTES)
-        if task_at >= 0 and attempt_at >= 0:
-            spec_at, message_at, message = _first(_messages(memory, context, task_id), "task specification")
-            descriptor = _first(_paths(memory, message, [640, 32, 64, 8], _text(method)), "function")[:2]
-            parts = follow(memory, message, descriptor)
-            return CoreLayout(
-                module_table,
-                module_id,
-                context_at,
-                task_at,
-                attempt_at,
-                spec_at,
-                message_at,
-                _first(_paths(memory, message, [640, 8], task_id), "task id"),
-                _first(_paths(memory, message, [640, 8], _text(task_name)), "task name"),
-                descriptor,
-                tuple(
-                    _first(_paths(memory, parts, [64, 8], _text(part)), "function name")
-                    for part in (module, class_name, method)
-                ),
-                memory.read(id(task), ray.TaskID.__basicsize__).index(task_id),
-            )
-    raise Unsupported("Ray's thread context was not found")
+    # A pointer to the neighbour just before the context finds the ids too, but further on.
+    contexts = sorted(_contexts(memory, block, task_id))
+    task_at, attempt_at, context_at, context = _first(iter(contexts), "thread context")
+    spec_at, message_at, message = _first(_messages(memory, context), "task specification")
+    outer_at, outer = _first(_objects(memory, message, 640, "FunctionDescriptor"), "function")
+    inner_at, parts = _first(_objects(memory, outer, 32, "PythonFunctionDescriptor"), "Python function")
+    return CoreLayout(
+        module_table,
+        module_id,
+        context_at,
+        task_at,
+        attempt_at,
+        spec_at,
+        message_at,
+        _first(_strings(memory, message, 640, task_id), "task id"),
+        _first(_strings(memory, message, 640, _text(task_name)), "task name"),
+        (outer_at, inner_at),
+        tuple(
+            _first(_strings(memory, parts, 64, _text(part)), "function name")
+            for part in (module, class_name, method)
+        ),
+        memory.read(id(task), ray.TaskID.__basicsize__).index(task_id),
+    )
 
 
 def _own_block() -> tuple[int, int]:
@@ -112,20 +109,40 @@ def _own_block() -> tuple[int, int]:
     return module_id.value, block.value
 
 
-def _messages(memory: Memory, context: int, task_id: bytes) -> Iterator[tuple[int, int, int]]:
+def _contexts(memory: Memory, block: int, task_id: bytes) -> Iterator[tuple[int, int, int, int]]:
+    for context_at, context in _pointers(memory, block, 4096):
+        fields = _peek(memory, context, 128)
+        # An attempt id is the task id with the attempt number, here 0, in its first byte.
+        task_at = fields.find(task_id)
+        attempt_at = fields.find(b"\0" + task_id[1:], task_at + ID_BYTES)
+        if task_at >= 0 and attempt_at >= 0:
+            yield task_at, attempt_at, context_at, context
+
+
+def _messages(memory: Memory, context: int) -> Iterator[tuple[int, int, int]]:
     for spec_at, spec in _pointers(memory, context, 128):
-        for message_at, message in _pointers(memory, spec, 16):
-            if any(_paths(memory, message, [640, 8], task_id)):
-                yield spec_at, message_at, message
+        for message_at, message in _objects(memory, spec, 16, "TaskSpec"):
+            yield spec_at, message_at, message
 
 
-def _paths(memory: Memory, address: int, widths: Sequence[int], wanted: bytes) -> Iterator[Path]:
-    """Every way to `wanted` through one pointer per width, each within that many bytes."""
-    for at, target in _pointers(memory, address, widths[0]):
-        if len(widths) > 1:
-            yield from ((at, *rest) for rest in _paths(memory, target, widths[1:], wanted))
-        elif _holds(memory, target, wanted):
-            yield (at,)
+def _objects(memory: Memory, address: int, size: int, name: str) -> Iterator[tuple[int, int]]:
+    """The pointers to a `ray::rpc::<name>`, by the type that its table of virtual functions names.
+
+    Contents alone would mislead: sizes are unknown, so a path could lead through a neighbour on the heap.
+    """
+    mangled = _text(f"N3ray3rpc{len(name)}{name}E")
+    for at, target in _pointers(memory, address, size):
+        with suppress(ReadError):
+            type_info = follow(memory, target, (0, -8))
+            if _holds(memory, memory.pointer(type_info + 8), mangled):
+                yield at, target
+
+
+def _strings(memory: Memory, message: int, size: int, wanted: bytes) -> Iterator[Path]:
+    """The paths to the characters of the message's fields that start with `wanted`."""
+    for at, string in _pointers(memory, message, size):
+        if any(_holds(memory, characters, wanted) for _, characters in _pointers(memory, string, 8)):
+            yield at, 0
 
 
 def _pointers(memory: Memory, address: int, size: int) -> Iterator[tuple[int, int]]:
