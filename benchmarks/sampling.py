@@ -8,7 +8,8 @@ import statistics
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 
 import psutil
 import ray
@@ -23,6 +24,8 @@ from tests.support.faults import own_process
 WORKERS = 16
 SECONDS = 8
 INTERVAL = 1 / peer.RATE
+SHORT_TURNS = 400
+SHORT_TURN_SECONDS = 0.1
 NONBLOCKING = "py-spy --nonblocking"
 
 
@@ -98,7 +101,11 @@ def cost(report: Report) -> None:
 
 
 def slowdown(report: Report) -> None:
-    """Turns with and without each profiler alternate, since a machine's speed drifts by more than 1%."""
+    """Turns with and without each profiler alternate, since a machine's speed drifts by more than 1%.
+
+    The agent is frozen between its turns, which allows many short ones. A frozen py-spy would hold the
+    target or catch up in a burst, so it starts anew for each of a few long ones.
+    """
     worker = Worker.remote()
     pid = ray.get(worker.pid.remote())
     cores = sorted(os.sched_getaffinity(0))
@@ -107,30 +114,39 @@ def slowdown(report: Report) -> None:
     pin(others, cores[:-1])
     pin([psutil.Process(pid)], cores[-1:])
 
-    def turn() -> tuple[float, float]:
-        return ray.get(worker.count.remote(0.5))
+    def turn(seconds: float) -> float:
+        return ray.get(worker.count.remote(seconds))
 
-    def ours() -> tuple[float, float]:
-        with coordinator.record(INTERVAL):
-            return turn()
+    def compare(name: str, count: int, seconds: float, profiler, most: float | None = None) -> None:
+        losses, before = [], turn(seconds)
+        for _ in range(count):
+            with profiler():
+                during = turn(seconds)
+            after = turn(seconds)
+            losses.append(100 * (1 - 2 * during / (before + after)))
+            before = after
+        lower, middle, upper = statistics.quantiles(losses)
+        note = f"+-{1.58 * (upper - lower) / count**0.5:.2f}"  # about the median's 95% interval
+        report.figure(f"Slowdown of a busy task: {name}", middle, "%", most, note)
 
-    def theirs(mode: str) -> tuple[float, float]:
-        with peer.spying([pid], mode, 10):
-            return turn()
+    @contextmanager
+    def thawed() -> Iterator[None]:
+        agent.resume()
+        yield
+        agent.suspend()
 
-    runs = {
-        "no profiler": (turn, 30),
-        "rayflame": (ours, 30),
-        **{m: (lambda m=m: theirs(m), 5) for m in peer.MODES},
-    }
-    for name, (run, count) in runs.items():
-        turns = [(turn(), run(), turn()) for _ in range(count)]
-        lost = statistics.median(1 - 2 * on[0] / (before[0] + after[0]) for before, on, after in turns)
-        off_core = statistics.median(on[1] for _, on, _ in turns)
-        note = f"off its core {off_core:.2%} of the time"
-        report.figure(
-            f"Slowdown of a busy task: {name}", 100 * lost, "%", 1 if name == "rayflame" else None, note
-        )
+    compare("no profiler", SHORT_TURNS, SHORT_TURN_SECONDS, nullcontext)
+    with coordinator.record(INTERVAL) as recording:
+        agent = own_process("Agent")
+        agent.suspend()
+        try:
+            compare("rayflame", SHORT_TURNS, SHORT_TURN_SECONDS, thawed, most=1)
+        finally:
+            agent.resume()
+    rate = len(stacks_of(recording.profile, "Worker.count")) / (SHORT_TURNS * SHORT_TURN_SECONDS)
+    report.figure("  the rate of sampling in those turns", rate, "Hz")
+    for mode in peer.MODES:
+        compare(mode, 10, 0.5, partial(peer.spying, [pid], mode, 10))
     pin([psutil.Process(), *psutil.Process().children(recursive=True)], cores)
 
 

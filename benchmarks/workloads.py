@@ -45,15 +45,15 @@ class Worker:
 
         deep(leaf)
 
-    def count(self, seconds: float) -> tuple[float, float]:
-        """Loops per second, and the share of the time spent off the core."""
+    def count(self, seconds: float) -> float:
+        """Loops per second."""
 
-        def leaf() -> tuple[float, float]:
-            loops, began, cpu = 0, time.perf_counter(), time.thread_time()
+        def leaf() -> float:
+            loops, began = 0, time.perf_counter()
             while (elapsed := time.perf_counter() - began) < seconds:
                 loops += 1
                 sum(range(200))
-            return loops / elapsed, 1 - (time.thread_time() - cpu) / elapsed
+            return loops / elapsed
 
         return deep(leaf)
 
