@@ -19,7 +19,8 @@ def shared_cluster():
         yield cluster
 
 
-@pytest.fixture
+# For every test, since Ray starts a cluster with its own defaults for one that has none.
+@pytest.fixture(autouse=True)
 def cluster(shared_cluster, gate):
     """Ends whatever the test leaves running, and checks that no request stays pending."""
     yield shared_cluster

@@ -16,8 +16,6 @@ from tests.support.clusters import add_node, on, wait_for
 from tests.support.jobs import burn, rest, spin
 from tests.support.trees import samples_in, share
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def left(work, *arguments):
     work(*arguments)

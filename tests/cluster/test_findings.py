@@ -15,8 +15,6 @@ import coordinator
 from tests.support.clusters import on, wait_for
 from tests.support.jobs import burn, rest, spin
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 RANKS = 8
 
 

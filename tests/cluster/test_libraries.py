@@ -4,14 +4,10 @@ import asyncio
 import threading
 import time
 
-import pytest
-
 import coordinator
 from tests.support.clusters import wait_for
 from tests.support.jobs import burn, rest
 from tests.support.trees import samples_in, share
-
-pytestmark = pytest.mark.usefixtures("cluster")
 
 
 def test_serve_has_a_vertex_per_deployment_and_a_subtask_per_replica():

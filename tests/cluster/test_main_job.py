@@ -11,8 +11,6 @@ from tests.support.clusters import on, stats, wait_for
 from tests.support.jobs import burn, rest, spin
 from tests.support.trees import function_of, paths, samples_in, share
 
-pytestmark = pytest.mark.usefixtures("cluster")
-
 
 def slow_path(gate):
     spin(gate)

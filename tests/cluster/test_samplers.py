@@ -8,15 +8,12 @@ import zlib
 from collections import Counter
 
 import psutil
-import pytest
 import ray
 
 import coordinator
 from tests.support.clusters import on, wait_for
 from tests.support.jobs import rest
 from tests.support.trees import function_of, paths, samples_in, share
-
-pytestmark = pytest.mark.usefixtures("cluster")
 
 # A thread can have only one tracer, so py-spy fails on a process that this debugger holds.
 DEBUGGER = (
