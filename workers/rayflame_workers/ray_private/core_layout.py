@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 import struct
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
@@ -73,7 +73,7 @@ def calibrate(memory: Memory, module: str, class_name: str, method: str) -> Core
     )
     # A pointer to the neighbour just before the context finds the ids too, but further on.
     contexts = sorted(_contexts(memory, block, task_id))
-    task_at, attempt_at, context_at, context = _first(iter(contexts), "thread context")
+    task_at, attempt_at, context_at, context = _first(contexts, "thread context")
     spec_at, message_at, message = _first(_messages(memory, context), "task specification")
     outer_at, outer = _first(_objects(memory, message, 640, "FunctionDescriptor"), "function")
     inner_at, parts = _first(_objects(memory, outer, 32, "PythonFunctionDescriptor"), "Python function")
@@ -141,8 +141,9 @@ def _objects(memory: Memory, address: int, size: int, name: str) -> Iterator[tup
 def _strings(memory: Memory, message: int, size: int, wanted: bytes) -> Iterator[Path]:
     """The paths to the characters of the message's fields that start with `wanted`."""
     for at, string in _pointers(memory, message, size):
-        if any(_holds(memory, characters, wanted) for _, characters in _pointers(memory, string, 8)):
-            yield at, 0
+        with suppress(ReadError):
+            if _holds(memory, follow(memory, string, (0,)), wanted):
+                yield at, 0
 
 
 def _pointers(memory: Memory, address: int, size: int) -> Iterator[tuple[int, int]]:
@@ -167,7 +168,7 @@ def _text(text: str) -> bytes:
     return text.encode() + b"\0"
 
 
-def _first(found: Iterator[_T], what: str) -> _T:
+def _first(found: Iterable[_T], what: str) -> _T:
     for each in found:
         return each
     raise Unsupported(f"Ray's {what} was not found in memory")
