@@ -5,7 +5,7 @@ import gc
 import socket
 import types
 
-from scenes import describe, label, report, spin, start_variety, wait_for_test
+from scenes import describe, generated, label, report, spin, start_parked, start_variety, wait_for_test
 
 
 async def forever():
@@ -113,6 +113,8 @@ async def everything():
     _tasks = await start_waiting()
     label.set("main")
     report(start_variety())
+    wait_for_test()
+    report(start_parked("latecomer", generated("late", "/late.py")))
     wait_for_test()
 
 

@@ -82,7 +82,7 @@ def read_until(reader, condition, seconds=60):
         if condition():
             return
         assert time.monotonic() < deadline, [
-            (t.name, t.state, t.tag, names_of(t.stack)) for t in reader.threads
+            (t.name, t.state, t.tag, names_of(t.stack)[-12:]) for t in reader.threads
         ]
         time.sleep(0.0002)
 

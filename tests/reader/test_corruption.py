@@ -5,9 +5,12 @@ import random
 import signal
 from contextlib import closing, suppress
 
+import pytest
+
 from rayflame_workers.cpython import Gone, Memory, ProcessReader, ReadError
+from rayflame_workers.cpython.layout import TYPE_NAME
 from rayflame_workers.cpython.memory import SPAN
-from tests.reader.targets import read_until
+from tests.reader.targets import frames_of, read_until
 
 SEEDS = int(os.environ.get("RAYFLAME_TEST_SEEDS", "25"))
 
@@ -28,10 +31,14 @@ def exercise(reader):
             assert not isinstance(error, Gone)
 
 
-def test_garbage_in_a_stopped_target(play, python, monkeypatch):
-    target, reader, expected = play(python, "in_loop", "everything")
+def stop(target):
     os.kill(target.pid, signal.SIGSTOP)
     os.waitpid(target.pid, os.WUNTRACED)
+
+
+def test_garbage_in_a_stopped_target(play, python, monkeypatch):
+    target, reader, expected = play(python, "in_loop", "everything")
+    stop(target)
     spans, read, gather = set(), Memory.read, Memory.gather
     with monkeypatch.context() as patch:
         patch.setattr(Memory, "read", lambda self, *span: spans.add(span) or read(self, *span))
@@ -57,9 +64,45 @@ def test_garbage_in_a_stopped_target(play, python, monkeypatch):
                 exercise(fresh)
             for word, address in reversed(undo):
                 os.pwrite(memory.fileno(), word, address)
-    # Spoiled text cannot be told from true text, but every thread must be back with its frames.
-    depths = {thread["tid"]: len(thread["frames"]) for thread in expected.values()}
-    read_until(reader, lambda: depths.items() <= {(t.tid, len(t.stack.frames)) for t in reader.threads})
+    # A real stack changes only under the GIL, so the reader owes no new walk until that has changed hands.
+    exercise(reader)
+    os.kill(target.pid, signal.SIGCONT)
+    target.proceed()
+    latecomer = target.report()
+    stop(target)
+    # Spoiled constants of live code cannot be told from true ones. Only code that is new must be exact.
+    tids = {thread["tid"] for thread in (*expected.values(), latecomer)}
+    read_until(reader, lambda: tids <= {thread.tid for thread in reader.threads if thread.stack.frames})
+    (stack,) = [thread.stack for thread in reader.threads if thread.tid == latecomer["tid"]]
+    assert latecomer["frames"][-2] in frames_of(stack)
+
+
+def name_of_the_code_type(reader):
+    reader.read()
+    return next(kind for kind, name in reader._objects._type_names.items() if name == "code") + TYPE_NAME
+
+
+def main_interpreter(reader):
+    return reader._runtime.address + reader._runtime.layout.runtime_interpreter
+
+
+@pytest.mark.parametrize("pointer", [name_of_the_code_type, main_interpreter])
+@pytest.mark.parametrize("is_mapped", [True, False])
+def test_one_wrong_pointer_is_not_remembered(play, attach, python, pointer, is_mapped):
+    target, scout, expected = play(python, "in_loop", "everything")
+    stop(target)
+    address, reader = pointer(scout), attach(target.pid)
+    with open(f"/proc/{target.pid}/mem", "r+b", buffering=0) as memory:
+        word = scout.memory.read(address, 8)
+        wrong = scout._runtime.address if is_mapped else 8
+        os.pwrite(memory.fileno(), wrong.to_bytes(8, "little"), address)
+        exercise(reader)
+        assert not any(thread.stack.frames for thread in reader.threads)
+        os.pwrite(memory.fileno(), word, address)
+    frames = {thread["tid"]: thread["frames"] for thread in expected.values()}
+    read_until(reader, lambda: frames == {t.tid: frames_of(t.stack) for t in reader.threads if not t.is_main})
+    scout.read()
+    read_until(reader, lambda: reader._gil == scout._gil)
 
 
 def test_garbage_in_passing_is_survived(play, python, monkeypatch):

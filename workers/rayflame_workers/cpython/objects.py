@@ -59,6 +59,9 @@ class Objects:
             name = self._type_names[kind] = self.c_string(self.memory.pointer(kind + TYPE_NAME))
         return name
 
+    def forget_types(self) -> None:
+        self._type_names.clear()
+
     def type_of(self, address: int) -> int:
         return self.memory.pointer(address + OBJECT_TYPE)
 

@@ -110,7 +110,7 @@ class ProcessReader:
         self.memory.close()
 
     def _sample(self) -> None:
-        if not self._gil and not self._find_gil():
+        if self._switches < 0 and not self._find_gil():
             return
         holder, locked, switches = _GIL.unpack(self.memory.read(self._gil.start, _GIL.size))
         handovers = switches - self._switches if self._switches >= 0 else -1
@@ -165,14 +165,20 @@ class ProcessReader:
             looks += 1
         if self._reads % _READS_PER_NAME == 0 and (tracker := self._next(self._name_turns)):
             self._update_name(tracker)
-        if self._reads % _READS_PER_ROLL_CALL == 0:  # in case a disturbed read has hidden a thread
-            self._roster.reconsider(1)
-            self._roster_is_due = True
+        if self._reads % _READS_PER_ROLL_CALL == 0:
+            self._call_roll()
         if looks:
             for _ in range(min(looks, len(self._trackers))):
                 tracker = self._next(self._turns)
                 if tracker and tracker not in self._awake:
                     self._look_at(tracker)
+
+    def _call_roll(self) -> None:
+        """Learns anew what is cached unchecked, so that one disturbed read cannot hide threads for good."""
+        self._objects.forget_types()
+        self._find_gil()
+        self._roster.reconsider(1)
+        self._roster_is_due = True
 
     def _next(self, turns: deque[Tracker]) -> Tracker | None:
         if not turns:
