@@ -126,5 +126,7 @@ def test_garbage_in_passing_is_survived(play, python, monkeypatch):
         patch.setattr(Memory, "gather", spoiling(Memory.gather))
         for _ in range(8 * SEEDS):
             exercise(reader)
-    assert reader.failed_reads or reader.repaired_reads
+        while not (reader.failed_reads or reader.repaired_reads):  # most garbage lands in unused fields
+            exercise(reader)
+    exercise(reader)
     read_until(reader, lambda: [bool(thread.stack.frames) for thread in reader.threads] == [True])
