@@ -2,8 +2,8 @@
 
 import pytest
 
-from rayflame_workers.attribution.traces import frame_of
-from rayflame_workers.cpython import Code
+from rayflame_workers.attribution.traces import activity_of, frame_of
+from rayflame_workers.cpython import Code, Stack
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,8 @@ from rayflame_workers.cpython import Code
         ("/home/a/ray/job.py", "__main__", "job.py", "user"),
         ("/opt/v/lib/python3.11/site-packages/numpy/core.py", "numpy.core", "numpy/core.py", "library"),
         ("/usr/lib/python3/dist-packages/ray/actor.py", "ray.actor", "ray/actor.py", "ray"),
+        ("<hook>/rayflame_workers/hook.py", "rayflame_workers.hook", "rayflame_workers/hook.py", "ray"),
+        ("/v/site-packages/rayflame_workers/hook.py", "", "rayflame_workers/hook.py", "ray"),
         ("/usr/lib/python3.12/json/decoder.py", "json.decoder", "json/decoder.py", "python"),
         ("<frozen importlib._bootstrap>", "importlib._bootstrap", "<frozen importlib._bootstrap>", "python"),
         ("<string>", "namedtuple_Point", "<string>", "python"),
@@ -31,3 +33,10 @@ from rayflame_workers.cpython import Code
 def test_paths_are_import_relative(filename, module, file, kind):
     frame = frame_of(Code("Parser.run", filename, 7, module))
     assert (frame.name, frame.kind) == (f"Parser.run ({file}:7)", kind)
+
+
+def test_the_hooks_own_thread_is_the_profiler_and_not_the_users_work():
+    run = Code("Thread.run", "/usr/lib/python3.12/threading.py", 1, "threading")
+    serve = Code("_serve", "/v/site-packages/rayflame_workers/hook.py", 1, "rayflame_workers.hook")
+    activity = activity_of(Stack(((run, 2), (serve, 2))))
+    assert activity.is_profiler and not activity.has_own_code

@@ -29,6 +29,8 @@ _OWN_FILES = (
     *(f"coordinator/{name}" for name in ("launch.py", "service.py", "hook_env.py", "cli/")),
     "rayflame_workers/",
 )
+# The hook wraps two of Ray's methods, so its frames turn up inside tasks. They are not the user's.
+_HOOK = "rayflame_workers/hook.py"
 
 NO_FRAMES = mark("no Python frames")
 CUT = mark("deeper frames cut")
@@ -66,7 +68,9 @@ def frame_of(code: Code) -> Frame:
             _import_path(path, code.module) or (found[1] if found else path.rpartition("/")[2]),
             "user",
         )
-    return Frame(code.name, file, code.first_line, "ray" if file.startswith("ray/") else kind)
+    return Frame(
+        code.name, file, code.first_line, "ray" if file.startswith("ray/") or file == _HOOK else kind
+    )
 
 
 def _is_generated(code: Code) -> bool:
@@ -100,7 +104,7 @@ def activity_of(stack: Stack) -> Activity:
         parked=not places or places[-1] in _PARKED,
         waits=bool(places) and places[-1] in _WAITS,
         in_serve_loop=_SERVE_LOOP in places,
-        is_profiler=bool(own_files) and own_files[-1].startswith(_OWN_FILES),
+        is_profiler=own_files[-1].startswith(_OWN_FILES) if own_files else _HOOK in dict(places),
     )
 
 
