@@ -43,6 +43,9 @@ async def conclude(
     vertices, absent = await shop.in_merge_thread(
         lambda: (merger.vertices(), set().union(*map(numbering.absent, merger.vertices())))
     )
+    # Samples tell of a task's arrival before Ray's records do.
+    for node_id in watch.bystanders(aftermath.failures.keys() - merger.sampled_nodes):
+        del aftermath.failures[node_id]
     ended: set[str] = set()
     try:
         # Not in the merge thread, since this waits for Ray's records and other rounds must go on.

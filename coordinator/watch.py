@@ -41,6 +41,7 @@ class Watch:
         self._latest: dict[str, TaskRecord] = {}
         self._failed_at: dict[tuple[str, int], float] = {}
         self._unknown: set[str] = set()
+        self._hosts: set[str] = set()  # the nodes on which a named task has been
         self._exit: Problem | None = None
 
     def poll(self, delivering: Collection[str]) -> Whereabouts:
@@ -66,6 +67,12 @@ class Watch:
         live_ids = {node.node_id for node in alive}
         where.wanted = {node_id: keys for node_id, keys in where.wanted.items() if node_id in live_ids}
         return where
+
+    def bystanders(self, node_ids: Collection[str]) -> set[str]:
+        """Those of the nodes that only stood by for a named task, and never got one."""
+        task_ids = self._plan.selection.task_ids
+        are_traced = task_ids and all(each in self._latest or each in self._unknown for each in task_ids)
+        return set(node_ids) - self._hosts if are_traced else set()
 
     def problems(self, sampled: Collection[str]) -> list[Problem]:
         """What there is to say about the target, once the tasks in `sampled` are all that was seen."""
@@ -114,6 +121,7 @@ class Watch:
         unrecorded = set(turn) - self._latest.keys() - self._unknown
         if unrecorded and (is_small or is_overdue):
             self._ask_workers(alive, unrecorded)
+        self._hosts.update(record.node_id for record in self._latest.values() if record.node_id)
         if is_overdue and not delivering:
             self._unknown.update(task_id for task_id in turn if task_id not in self._latest)
         where.confirmed = bool(self._latest or delivering)

@@ -85,6 +85,7 @@ class Merger:
         self._problems: dict[str, dict[Problem, None]] = {}
         self._unlisted: Counter[str] = Counter()
         self.running: dict[str, frozenset[str]] = {}  # node id -> lease keys, as of its latest batch
+        self.sampled_nodes: set[str] = set()
         self.samples = 0
         self._rows = 0
         self._tidy_at_rows = self._bounds.rows
@@ -104,6 +105,8 @@ class Merger:
         self.samples += Track("", 0, 0, "", "", rows).samples
         self._rows += len(rows) // ROW_WIDTH
         self.running[batch.node_id] = frozenset(batch.running)
+        if batch.tracks:
+            self.sampled_nodes.add(batch.node_id)
         node = self.profile.nodes.setdefault(batch.node_id, Node(batch.node_id))
         node.effort = node.effort.plus(batch.effort)
         node.samplers = sorted({*node.samplers, *batch.samplers})

@@ -48,24 +48,29 @@ def start_work(gate, *nodes):
     return refs
 
 
+def so_far(profile_id):
+    saved = coordinator.start()._call("query", profile_id, "export", format="rayflame")
+    return coordinator.service.decode(saved)
+
+
+def ended(http, profile_id):
+    http.request("DELETE", f"api/profiles/{profile_id}")
+    return coordinator.start()._result(profile_id)
+
+
 def profile_through(fault, http, target, until=lambda: True):
     """Calls `fault` with each task's attempt once all have samples. The round goes on for a batch more."""
     profile_id = http.start(task_id=[ref.hex() for ref in target], max=6000)
-    service = coordinator.start()
-
-    def so_far():
-        return coordinator.service.decode(service._call("query", profile_id, "export", format="rayflame"))
 
     def attempts(profile):
         found = {a.task_id: a for v in profile.vertices.values() for s in v.subtasks for a in s.attempts}
         return [found.get(ref.task_id().hex()) for ref in target]
 
-    before = wait_for(lambda: all(found := attempts(so_far())) and found)
+    before = wait_for(lambda: all(found := attempts(so_far(profile_id))) and found)
     fault(*before)
-    survivor = attempts(so_far())[0].samples
-    wait_for(lambda: attempts(so_far())[0].samples > survivor + 40 and until())
-    http.request("DELETE", f"api/profiles/{profile_id}")
-    profile = service._result(profile_id)
+    survivor = attempts(so_far(profile_id))[0].samples
+    wait_for(lambda: attempts(so_far(profile_id))[0].samples > survivor + 40 and until())
+    profile = ended(http, profile_id)
     assert all(
         late.samples >= early.samples > 0 for early, late in zip(before, attempts(profile), strict=True)
     )
@@ -131,6 +136,33 @@ def test_an_agent_killed_or_frozen_is_replaced(http, gate, sent, cause):
 
     assert [(each.cause, each.node_id) for each in profile.problems] == [(cause, attempts[1].node_id)]
     assert_unharmed(gate, refs)
+
+
+def test_samples_are_not_missing_from_a_node_that_never_gets_the_task(http, gate):
+    """While a task has no place, agents stand by on all nodes."""
+
+    @ray.remote
+    def prepare():
+        wait_for(gate.is_open)
+
+    @ray.remote(**on(0))
+    def follow(_):
+        time.sleep(240)
+
+    ref = follow.remote(prepare.remote())
+    profile_id = http.start(task_id=ref.hex(), max=6000)
+    wait_for(lambda: len(so_far(profile_id).nodes) == 2)
+    agents = [psutil.Process(each.pid) for each in own_actors("Agent")]
+    for agent in agents:
+        agent.kill()
+    wait_for(lambda: all(map(is_gone, agents)))
+    gate.open()
+    wait_for(lambda: so_far(profile_id).samples)
+    profile = ended(http, profile_id)
+    ray.cancel(ref, force=True)
+
+    head = ray.get_runtime_context().get_node_id()
+    assert [(each.cause, each.node_id) for each in profile.problems] == [("agent_lost", head)]
 
 
 def test_a_frozen_agent_does_not_hold_a_round_past_its_deadline(gate):
