@@ -40,3 +40,29 @@ def test_the_hooks_own_thread_is_the_profiler_and_not_the_users_work():
     serve = Code("_serve", "/v/site-packages/rayflame_workers/hook.py", 1, "rayflame_workers.hook")
     activity = activity_of(Stack(((run, 2), (serve, 2))))
     assert activity.is_profiler and not activity.has_own_code
+
+
+@pytest.mark.parametrize("home", ["/v/site-packages", "/checkout"])
+@pytest.mark.parametrize(
+    ("modules", "is_profiler"),
+    [
+        ("coordinator.cli.script_recorder coordinator.recording", True),
+        ("coordinator.cli.script_recorder coordinator.cli.output click.utils", True),
+        ("coordinator.cli.script_recorder coordinator.cli.output coordinator.profile.wording", True),
+        ("job coordinator.recording", True),
+        ("job coordinator.service coordinator.hook_env psutil.process", True),
+        ("coordinator.hook_env", True),
+        ("coordinator.hook_env installed.setup", False),
+        ("job coordinator.service job", False),  # a signal handler
+        ("job coordinator.service job click.utils", False),
+        ("job coordinator.profile.profile", False),
+        ("job click.utils", False),
+    ],
+)
+def test_what_the_profiler_calls_is_not_the_users_work(home, modules, is_profiler):
+    def code(module):
+        folder = {"job": "/work", "coordinator": home}.get(module.partition(".")[0], "/v/site-packages")
+        return Code("call", f"{folder}/{module.replace('.', '/')}.py", 1, module)
+
+    stack = Stack(tuple((code(module), 2) for module in modules.split()))
+    assert activity_of(stack).is_profiler == is_profiler

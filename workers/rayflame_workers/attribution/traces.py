@@ -24,11 +24,12 @@ _PARKED = {
 _WAITS = {("threading.py", "wait"), ("threading.py", "_wait_for_tstate_lock"), ("threading.py", "join")}
 _WAITS |= {("threading.py", "run"), ("selectors.py", "select"), ("queue.py", "get")}
 _SERVE_LOOP = ("ray/serve/_private/replica.py", "_run_user_code_event_loop")
-# Where a caller waits for the profiler, and the hook.
-_OWN_FILES = (
-    *(f"coordinator/{name}" for name in ("launch.py", "service.py", "hook_env.py", "cli/")),
+# The ways into the profiler. Not the whole package, since a job may have a `coordinator` of its own.
+_ENTRIES = (
+    *(f"coordinator/{name}" for name in ("launch.py", "service.py", "recording.py", "cli/")),
     "rayflame_workers/",
 )
+_SETUP_HOOK = "coordinator/hook_env.py"  # it goes on to the user's hook, which may be in a library
 # The hook wraps two of Ray's methods, so its frames turn up inside tasks. They are not the user's.
 _HOOK = "rayflame_workers/hook.py"
 
@@ -89,7 +90,7 @@ def _import_path(path: str, module: str) -> str | None:
 def activity_of(stack: Stack) -> Activity:
     trace = tuple(_located(code, line) for code, line in stack.frames)
     places = [(frame.file, frame.function.rpartition(".")[2]) for frame, _ in trace]
-    own_files = [frame.file for frame, _ in trace if frame.kind in ("user", "library", "mark")]
+    own = [frame for frame, _ in trace if frame.kind in ("user", "library", "mark")]
     has_ray_code = any(frame.kind == "ray" for frame, _ in trace)
     outermost = next((frame.kind for frame, _ in trace if frame.kind != "python"), "")
     if stack.cut:
@@ -98,14 +99,24 @@ def activity_of(stack: Stack) -> Activity:
     return Activity(
         trace,
         trace_key(trace),
-        has_own_code=bool(own_files),
+        has_own_code=bool(own),
         has_ray_code=has_ray_code,
-        entered_through_ray=outermost == "ray" and bool(own_files),
+        entered_through_ray=outermost == "ray" and bool(own),
         parked=not places or places[-1] in _PARKED,
         waits=bool(places) and places[-1] in _WAITS,
         in_serve_loop=_SERVE_LOOP in places,
-        is_profiler=own_files[-1].startswith(_OWN_FILES) if own_files else _HOOK in dict(places),
+        is_profiler=_is_the_profilers(own) if own else _HOOK in dict(places),
     )
+
+
+def _is_the_profilers(own: list[Frame]) -> bool:
+    """What the profiler calls is its work too, unless that is the user's code."""
+    for frame in reversed(own):
+        if frame.file.startswith(_ENTRIES):
+            return True
+        if frame.kind != "library" and not frame.file.startswith("coordinator/"):
+            break
+    return own[-1].file == _SETUP_HOOK
 
 
 @lru_cache(maxsize=2**15)
