@@ -23,7 +23,7 @@ from rayflame_workers.protocol import (
 )
 from rayflame_workers.ray_private.cluster import Cluster
 from rayflame_workers.sampler import Cut, Page
-from rayflame_workers.tally import AWAIT_SCAN_TASKS, Ledger
+from rayflame_workers.tally import AWAIT_SCAN_TASKS, Cell, Key, Ledger
 from rayflame_workers.usage import KernelShare, NodeMeter
 
 _THREADED_LIBRARIES = ("train", "tune", "serve")
@@ -107,13 +107,17 @@ class BatchMaker:
         )
 
     def _parts(self, page: Page) -> list[tuple[Work, TrackPart, Ledger]]:
-        process = page.tally.process
+        process, request = page.tally.process, self._request
         parts = []
         kernel_share = None
         for ledger in page.ledgers:
             work = self.selected_work(process, ledger)
-            if work is None or _is_library_idling(work, ledger, self._request):
+            if work is None:
                 continue
+            if work.kind in _THREADED_LIBRARIES and not (request.dump or request.selection.task_ids):
+                ledger.cells = without_library_waits(ledger.cells)
+                if not ledger.cells:
+                    continue
             if kernel_share is None:
                 meter = self._kernel_shares.get(process) or KernelShare(process.pid)
                 kernel_share = meter.take()
@@ -126,11 +130,9 @@ class BatchMaker:
         return parts
 
 
-def _is_library_idling(work: Work, ledger: Ledger, request: SampleRequest) -> bool:
+def without_library_waits(cells: dict[Key, Cell]) -> dict[Key, Cell]:
     """Train, Tune and Serve keep calls open that only wait for the user's code on another thread."""
-    if work.kind not in _THREADED_LIBRARIES or request.dump or request.selection.task_ids:
-        return False
-    return all(not activity.has_own_code and activity.waits for activity, _, _ in ledger.cells)
+    return {key: cell for key, cell in cells.items() if key[0].has_own_code or not key[0].waits}
 
 
 def _track_part(work: Work, pid: int, ledger: Ledger, kernel_share: float) -> TrackPart:
