@@ -59,7 +59,8 @@ def logged_in(job, page):  # noqa: F811
 
 
 def follow(page, link, submit):  # noqa: F811
-    page.get_by_text(link).first.click()
+    # The same words are plain text until the page has learnt that profiling is on.
+    page.locator("a", has_text=link).first.click()
     with page.context.expect_page() as opened:
         page.get_by_text(submit, exact=True).click()
     opened.value.wait_for_url(re.compile("/flame/#"))
