@@ -187,6 +187,35 @@ def contexts():
         contextvars.Context().run(lambda text: (label.set(text), report(), wait_for_test()), f"{index:06}")
 
 
+def pause():
+    report()
+    wait_for_test()
+
+
+def pausing():
+    while True:
+        yield pause()
+
+
+def usual_caller(generator):
+    next(generator)
+
+
+def rare_caller(generator):
+    next(generator)
+
+
+def two_callers():
+    """Pauses in and after each step: of one generator for a while, then of another under another caller."""
+    usual, rare = pausing(), pausing()
+    for _ in range(40):
+        usual_caller(usual)
+        pause()
+    while True:
+        rare_caller(rare)
+        pause()
+
+
 def forked():
     def fork():
         if not os.fork():

@@ -83,8 +83,11 @@ class Snapshot(Protocol):
     def is_within_a_step(self) -> bool:
         """Whether no other context was entered while the frames were being copied."""
 
-    def keep(self, missed: list[int], depth: int, trunk_place: int) -> bool:
-        """Makes this the snapshot to compare with. False if places up to the trunk's lose their meaning."""
+    def keep(self) -> None:
+        """Makes this the snapshot to compare with."""
+
+    def widen(self, missed: list[int], depth: int, trunk_place: int) -> bool:
+        """Has the next one copy these frames too. False if places up to the trunk's lose their meaning."""
 
 
 class ChunkSnapshot:
@@ -160,9 +163,11 @@ class ChunkSnapshot:
         second = self._shapes.state(self._data, self._second_state)
         return second.context_version - self.state.context_version <= 1
 
-    def keep(self, missed: list[int], depth: int, trunk_place: int) -> bool:
+    def keep(self) -> None:
         self._kept, self._kept_chunk = self._data[: self._second_state], self._chunk
-        return True
+
+    def widen(self, missed: list[int], depth: int, trunk_place: int) -> bool:
+        return True  # `Strays` asks for the pages of frames outside the chunk
 
 
 class HeapSnapshot:
@@ -208,8 +213,11 @@ class HeapSnapshot:
         # `extra`, if there is any, ends with the context version.
         return 0 <= int.from_bytes(self.extra[-8:], "little") - self.state.context_version <= 1
 
-    def keep(self, missed: list[int], depth: int, trunk_place: int) -> bool:
-        self._kept, size = self._data, self._shapes.frame_size
+    def keep(self) -> None:
+        self._kept = self._data
+
+    def widen(self, missed: list[int], depth: int, trunk_place: int) -> bool:
+        size = self._shapes.frame_size
         room = min(depth + _SPARE_FRAMES, _MAX_HEAP_FRAMES) - len(missed)
         if trunk_place // size > room:
             self._forget()

@@ -37,16 +37,19 @@ class Strays:
 
     def frame(self, address: int) -> tuple[int, ...]:
         shapes, offset = self._shapes, address % PAGE_SIZE
-        page = self._pages.get(address - offset)
+        page = self._page(address - offset)
         if offset + shapes.frame_size > PAGE_SIZE:
-            self.context_version = None
-            return shapes.frame(self._memory.read(address, shapes.frame_size), 0)
+            page = b"".join((page, self._page(address - offset + PAGE_SIZE)))
+        return shapes.frame(page, offset)
+
+    def _page(self, address: int) -> bytes | memoryview:
+        page = self._pages.get(address)
         if page is None:
             self.context_version = None
             if len(self._pages) >= _MAX_PAGES_HELD:
                 self._pages.clear()
-            page = self._pages[address - offset] = self._memory.read(address - offset, PAGE_SIZE)
-        return shapes.frame(page, offset)
+            page = self._pages[address] = self._memory.read(address, PAGE_SIZE)
+        return page
 
     def look_again(self, frame: int) -> tuple[int, int]:
         """A frame's caller now, and the thread's context version just after."""

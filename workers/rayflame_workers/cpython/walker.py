@@ -78,7 +78,10 @@ class Walker:
         finally:
             self._strays.plan(bool(self._generator))
             self._frames = {}
-        if not repaired and not self.snapshot.keep(missed, leaf.depth, next(reversed(self._trunk), 0)):
+        if not repaired:
+            self.snapshot.keep()
+        # After a repair too: a generator that is always read late would never show its true caller.
+        if missed and not self.snapshot.widen(missed, leaf.depth, next(reversed(self._trunk), 0)):
             self._trunk = {}
         stack = leaf.stack or tree.stack(leaf)
         return tree.intern(stack.frames, stack.cut, repaired) if repaired else stack
