@@ -15,6 +15,7 @@ from rayflame_workers.cpython.runtime import find_runtime
 from rayflame_workers.cpython.snapshots import shapes_of
 from rayflame_workers.cpython.strays import Strays
 from tests.reader.targets import main_thread, names_of, read_until
+from tests.samplers.targets import until
 
 
 def test_a_generator_that_is_always_read_late_comes_to_show_its_own_caller(play, python, monkeypatch):
@@ -24,8 +25,7 @@ def test_a_generator_that_is_always_read_late_comes_to_show_its_own_caller(play,
     def advance():
         target.proceed()
         target.report()
-        while psutil.Process(target.pid).status() != psutil.STATUS_SLEEPING:
-            os.sched_yield()
+        until(lambda: psutil.Process(target.pid).status() == psutil.STATUS_SLEEPING)
 
     def yield_after_snapshot(strays, copy):
         monkeypatch.setattr(Strays, "receive", receive)
