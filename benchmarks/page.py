@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from coordinator.profile.exports import html
+from coordinator.report.exports import html
 from tests.support.browser import launch, open_page
 from tests.support.profiles import batch, frame, profile, row, task, track
 

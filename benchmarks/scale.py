@@ -16,8 +16,8 @@ import coordinator
 from benchmarks import peer
 from benchmarks.report import Report
 from benchmarks.simulation import Replayer, SimulatedCoordinator, capture
-from coordinator import launch
-from coordinator.settings import Settings
+from coordinator.remote import launch
+from coordinator.remote.settings import Settings
 from tests.support.clusters import local_cluster
 from tests.support.faults import own_process
 from tests.support.http import Client

@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator
 
 import ray
 
-from coordinator.actor import Coordinator
-from coordinator.agents import AgentPool
-from coordinator.metrics import published_durations
-from coordinator.rounds import batch_seconds
-from coordinator.runner import Workshop
+from coordinator.head.actor import Coordinator
+from coordinator.head.rounds.agents import AgentPool
+from coordinator.head.rounds.book import batch_seconds
+from coordinator.head.rounds.runner import Workshop
+from coordinator.remote.metrics import published_durations
 from rayflame_workers import protocol
 from rayflame_workers.agent import Agent
 from rayflame_workers.ray_private.records import JobRecord, NodeRecord

@@ -1,15 +1,15 @@
 """rayflame: a distributed profiler for Ray. The names here are the whole public API; see docs/python.md."""
 
-from coordinator.api import dump, profile_cluster, profile_executor, profile_task, record
-from coordinator.errors import ProfilerError, TargetNotFound
+from coordinator.client.api import dump, profile_cluster, profile_executor, profile_task, record
+from coordinator.client.hook_env import runtime_env
+from coordinator.client.recording import Recording
+from coordinator.client.service import Service, start, stop
 from coordinator.findings import Finding
-from coordinator.hook_env import runtime_env
-from coordinator.messages import ProfileCluster, ProfileExecutor, ProfileTask
-from coordinator.profile.dump import Dump
 from coordinator.profile.model import Attempt, Subtask, Usage, Vertex
-from coordinator.profile.profile import Profile, load
-from coordinator.recording import Recording
-from coordinator.service import Service, start, stop
+from coordinator.report.dump import Dump
+from coordinator.report.profile import Profile, load
+from coordinator.request.errors import ProfilerError, TargetNotFound
+from coordinator.request.messages import ProfileCluster, ProfileExecutor, ProfileTask
 from rayflame_workers import __version__
 from rayflame_workers.protocol import Problem
 

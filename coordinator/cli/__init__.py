@@ -8,7 +8,7 @@ import click
 
 from coordinator.cli import files, launching, sampling, service
 from coordinator.cli.output import note
-from coordinator.errors import ProfilerError, TargetNotFound, Unavailable
+from coordinator.request.errors import ProfilerError, TargetNotFound, Unavailable
 from rayflame_workers import __version__
 
 _EXIT_CODES = ((ValueError, 2), (TargetNotFound, 3), (Unavailable, 4))

@@ -12,12 +12,12 @@ import ray
 import requests
 from yarl import URL
 
-from coordinator import errors
-from coordinator.errors import Unavailable
-from coordinator.messages import request_from_fields
-from coordinator.profile.profile import Profile
-from coordinator.service import OVERHEAD_SECONDS, connect, decode
-from coordinator.settings import DEFAULT_PORT
+from coordinator.client.service import OVERHEAD_SECONDS, connect, decode
+from coordinator.remote.settings import DEFAULT_PORT
+from coordinator.report.profile import Profile
+from coordinator.request import errors
+from coordinator.request.errors import Unavailable
+from coordinator.request.messages import request_from_fields
 from rayflame_workers.ray_private import auth, session
 
 Fields = dict[str, Any]

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import click
 
-from coordinator import parsing
 from coordinator.cli import output
 from coordinator.cli.connection import address_option, open_connection
 from coordinator.profile import compare
 from coordinator.profile.atomic import write_atomically
-from coordinator.profile.exports import find_format, html
 from coordinator.profile.flame import HTTP_DEPTH, Tree
-from coordinator.profile.profile import Profile, load
 from coordinator.profile.select import VIEWS
+from coordinator.report.exports import find_format, html
+from coordinator.report.profile import Profile, load
+from coordinator.request import parsing
 
 _MOST_CHANGES = 20
 _SMALLEST_CHANGE = 0.0005

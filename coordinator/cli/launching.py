@@ -14,10 +14,10 @@ from pathlib import Path
 
 import click
 
-from coordinator import parsing
 from coordinator.cli import output
-from coordinator.demo.loopback import loopback_environment
-from coordinator.messages import ProfileCluster
+from coordinator.cli.demo.loopback import loopback_environment
+from coordinator.request import parsing
+from coordinator.request.messages import ProfileCluster
 
 _UNATTENDED_DEMO_SECONDS = 120.0
 _BOOTSTRAP = Path(__file__).parent / "bootstrap.py"
@@ -43,7 +43,7 @@ def demo(seconds: str | None) -> None:
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     # From that folder, so that no module in the current one is taken for ours or for Ray's.
     os.chdir(home)
-    command = [sys.executable, "-m", "coordinator.demo", home, str(stay)]
+    command = [sys.executable, "-m", "coordinator.cli.demo", home, str(stay)]
     os.execve(sys.executable, command, environment | loopback_environment(Path(home)))
 
 

@@ -11,11 +11,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from coordinator.profile.exports import Format, choose_format
 from coordinator.profile.file_format import summarize
-from coordinator.profile.profile import Profile
 from coordinator.profile.wording import harmless
-from coordinator.queries import describe
+from coordinator.report.exports import Format, choose_format
+from coordinator.report.profile import Profile
+from coordinator.report.queries import describe
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
 format_option = click.option(

@@ -11,12 +11,12 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-from coordinator import parsing
 from coordinator.cli import output
 from coordinator.cli.connection import Connection, Fields, address_option, open_connection
-from coordinator.errors import ProfilerError, TargetNotFound
-from coordinator.messages import DEFAULT_INTERVAL, ProfileExecutor, dump_request, request_from_fields
 from coordinator.profile.wording import harmless
+from coordinator.request import parsing
+from coordinator.request.errors import ProfilerError, TargetNotFound
+from coordinator.request.messages import DEFAULT_INTERVAL, ProfileExecutor, dump_request, request_from_fields
 
 _POLL_SECONDS = 0.2
 _T = TypeVar("_T")

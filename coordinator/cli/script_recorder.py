@@ -14,13 +14,13 @@ from typing import Any
 import click
 import ray
 
-from coordinator.api import record
 from coordinator.cli.output import note
-from coordinator.errors import ProfilerError
-from coordinator.hook_env import runtime_env
-from coordinator.profile.exports import find_format
-from coordinator.profile.profile import Profile
-from coordinator.recording import Recording
+from coordinator.client.api import record
+from coordinator.client.hook_env import runtime_env
+from coordinator.client.recording import Recording
+from coordinator.report.exports import find_format
+from coordinator.report.profile import Profile
+from coordinator.request.errors import ProfilerError
 
 _FIRST_REPORT_SECONDS = 5.0
 _SLOWEST_REPORT_SECONDS = 60.0

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from coordinator import service
 from coordinator.cli import output
 from coordinator.cli.connection import address_option, join_cluster, open_connection
+from coordinator.client import service
 from coordinator.profile.wording import harmless
 
 

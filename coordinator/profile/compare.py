@@ -6,12 +6,12 @@ from collections import defaultdict
 from functools import cache
 from typing import NamedTuple
 
-from coordinator.errors import TargetNotFound
 from coordinator.profile.flame import Tree, flame_tree
 from coordinator.profile.model import ProfileData
 from coordinator.profile.select import find_subtask, find_vertex, parse_view, select_tracks, weigh_stacks
 from coordinator.profile.stacks import StackTable
-from coordinator.suggestions import match_name, nearest_names
+from coordinator.request.errors import TargetNotFound
+from coordinator.request.suggestions import match_name, nearest_names
 
 
 class FunctionTime(NamedTuple):

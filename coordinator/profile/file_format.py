@@ -14,9 +14,9 @@ from typing import Any, BinaryIO
 
 import msgpack
 
-from coordinator.errors import UnreadableProfile
 from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Usage, Vertex
 from coordinator.profile.stacks import Location, StackTable
+from coordinator.request.errors import UnreadableProfile
 from rayflame_workers.protocol import (
     ROW_WIDTH,
     Effort,

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
-from coordinator.errors import TargetNotFound
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex
-from coordinator.suggestions import match_name, nearest_names
+from coordinator.request.errors import TargetNotFound
+from coordinator.request.suggestions import match_name, nearest_names
 from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU
 
 # A row is in a view when `state & mask == wanted`.

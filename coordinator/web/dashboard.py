@@ -11,8 +11,8 @@ from urllib.parse import urlencode
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from coordinator import parsing
-from coordinator.messages import ProfileExecutor, ProfileTask, Request
+from coordinator.request import parsing
+from coordinator.request.messages import ProfileExecutor, ProfileTask, Request
 from coordinator.web.fields import query_fields
 from coordinator.web.guard import public, require_get_may_sample
 from coordinator.web.link import SITE

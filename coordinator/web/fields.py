@@ -9,8 +9,8 @@ from typing import Any
 
 from aiohttp import web
 
-from coordinator import parsing
 from coordinator.profile.select import parse_view
+from coordinator.request import parsing
 
 _PROFILE_ID_DIGITS = 16
 

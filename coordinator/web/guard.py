@@ -11,9 +11,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from coordinator.errors import Busy, ProfilerError, TargetNotFound, UnreadableProfile
-from coordinator.limits import MAX_BODY_BYTES
-from coordinator.settings import is_loopback
+from coordinator.remote.settings import is_loopback
+from coordinator.request.errors import Busy, ProfilerError, TargetNotFound, UnreadableProfile
+from coordinator.request.limits import MAX_BODY_BYTES
 from coordinator.web.link import PAGE_PREFIX, SITE, through_dashboard
 from rayflame_workers.ray_private import auth
 

@@ -9,10 +9,10 @@ from typing import Any
 import ray
 from aiohttp import web
 
-from coordinator import launch
-from coordinator.errors import Unavailable
-from coordinator.metrics import Durations
-from coordinator.settings import Settings
+from coordinator.remote import launch
+from coordinator.remote.metrics import Durations
+from coordinator.remote.settings import Settings
+from coordinator.request.errors import Unavailable
 from coordinator.web.login import LoginCodes
 
 _CALL_SECONDS = 120.0

@@ -9,11 +9,13 @@ from typing import Any
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from coordinator import flink, parsing
-from coordinator.errors import TargetNotFound
-from coordinator.messages import request_from_fields
-from coordinator.profile.exports import find_format
-from coordinator.queries import as_json
+from coordinator import report
+from coordinator.head.flink import cache as flink
+from coordinator.report.exports import find_format
+from coordinator.report.queries import as_json
+from coordinator.request import parsing
+from coordinator.request.errors import TargetNotFound
+from coordinator.request.messages import request_from_fields
 from coordinator.web.fields import body_fields, options, profile_id
 from coordinator.web.guard import Refusal, public, require_get_may_sample
 from coordinator.web.link import SITE, through_dashboard
@@ -21,7 +23,7 @@ from rayflame_workers import __version__
 from rayflame_workers.ray_private import auth
 from rayflame_workers.ray_private.records import JOB_ID_DIGITS
 
-_STATIC = {path.name: path for path in (Path(__file__).parent / "static").iterdir()}
+_STATIC = {path.name: path for path in (Path(report.__file__).parent / "static").iterdir()}
 _CONTENT_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/html", ".svg": "image/svg+xml"}
 _FLINK_TYPES = ("full", "on_cpu", "off_cpu")
 

@@ -12,10 +12,10 @@ import ray
 from aiohttp import web
 from yarl import URL
 
-from coordinator.errors import ProfilerError
-from coordinator.limits import MAX_BODY_BYTES
-from coordinator.metrics import published_durations
-from coordinator.settings import Settings
+from coordinator.remote.metrics import published_durations
+from coordinator.remote.settings import Settings
+from coordinator.request.errors import ProfilerError
+from coordinator.request.limits import MAX_BODY_BYTES
 from coordinator.web import dashboard, routes
 from coordinator.web.guard import guard
 from coordinator.web.link import DASHBOARD_PREFIX, PAGE_PREFIX, SITE, CoordinatorLink, Site

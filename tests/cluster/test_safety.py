@@ -12,7 +12,7 @@ import pytest
 import ray
 
 import coordinator
-from coordinator.limits import MAX_BODY_BYTES
+from coordinator.request.limits import MAX_BODY_BYTES
 from coordinator.web.server import make_app
 from tests.support.clusters import ROOT, TOKEN
 from tests.support.http import Client

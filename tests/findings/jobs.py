@@ -4,8 +4,8 @@ from collections import Counter
 from itertools import count
 
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Usage, Vertex
-from coordinator.profile.profile import Profile
 from coordinator.profile.stacks import Location
+from coordinator.report.profile import Profile
 from rayflame_workers.protocol import ON_CPU, SLOT_SECONDS, new_rows
 from tests.support.profiles import INTERVAL, JOB, NODE, frame, trace
 

@@ -13,7 +13,7 @@ import pytest
 import ray
 
 import coordinator
-from rayflame_workers import inside
+from rayflame_workers.readers import inside
 from tests.support.clusters import assert_nothing_pending, local_cluster
 from tests.support.jobs import rest, spin
 from tests.support.trees import function_of, samples_in, share

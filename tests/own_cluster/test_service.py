@@ -11,7 +11,7 @@ import pytest
 import ray
 
 import coordinator
-from coordinator import launch, settings
+from coordinator.remote import launch, settings
 from tests.support.clusters import local_cluster, stats, wait_for
 from tests.support.http import Client
 from tests.support.jobs import rest

@@ -12,7 +12,7 @@ import ray
 from ray.cluster_utils import Cluster
 
 import coordinator
-from coordinator.demo.loopback import loopback_environment
+from coordinator.cli.demo.loopback import loopback_environment
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "0123456789abcdef" * 4

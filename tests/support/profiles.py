@@ -2,7 +2,7 @@
 
 from coordinator.profile.merge import Merger
 from coordinator.profile.model import ProfileData
-from coordinator.profile.profile import Profile
+from coordinator.report.profile import Profile
 from rayflame_workers import protocol
 from rayflame_workers.protocol import ON_CPU, Effort, Frame, NodeUsage, SampleBatch, TrackPart, Work
 

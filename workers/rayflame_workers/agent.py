@@ -13,16 +13,16 @@ import ray
 
 from rayflame_workers import cpython, protocol
 from rayflame_workers.attribution import tagger
-from rayflame_workers.attribution.works import Works
-from rayflame_workers.batches import BatchMaker
-from rayflame_workers.diagnosis import Diagnosis, diagnose
-from rayflame_workers.mixed import MixedMode
-from rayflame_workers.process import Abilities
+from rayflame_workers.attribution.process import Abilities
 from rayflame_workers.ray_private import core_layout
 from rayflame_workers.ray_private.cluster import Cluster
 from rayflame_workers.ray_private.records import NodeRecord
-from rayflame_workers.sampler import Sampler, Sampling
-from rayflame_workers.survey import SURVEY_SECONDS, Survey
+from rayflame_workers.sampling.batches import BatchMaker
+from rayflame_workers.sampling.diagnosis import Diagnosis, diagnose
+from rayflame_workers.sampling.mixed import MixedMode
+from rayflame_workers.sampling.sampler import Sampler, Sampling
+from rayflame_workers.sampling.survey import SURVEY_SECONDS, Survey
+from rayflame_workers.sampling.works import Works
 
 
 class Agent:

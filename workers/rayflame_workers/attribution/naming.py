@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from rayflame_workers.attribution.calls import Call
 from rayflame_workers.protocol import Selection, Work
 from rayflame_workers.ray_private.records import ActorRecord, WorkerRecord, actor_of, job_of
+from rayflame_workers.readers.calls import Call
 
 _SERVE = re.compile(r"ServeReplica:((?:.*:)?(.+))")
 _DATA = re.compile(r"MapWorker\((.*)\)")

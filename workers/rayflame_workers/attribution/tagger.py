@@ -11,7 +11,6 @@ import threading
 
 import ray
 
-from rayflame_workers.attribution.calls import Call
 from rayflame_workers.cpython import Memory, ProcessReader, ReadError, Thread, Unsupported
 from rayflame_workers.cpython.memory import span
 from rayflame_workers.ray_private.core_layout import (
@@ -21,6 +20,7 @@ from rayflame_workers.ray_private.core_layout import (
     follow,
     follow_each,
 )
+from rayflame_workers.readers.calls import Call
 
 _NO_TASK = b"\xff" * ID_BYTES
 _CACHE_ENTRIES = 4096

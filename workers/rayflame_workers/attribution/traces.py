@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from rayflame_workers.cpython import Code, Stack
-from rayflame_workers.native import NATIVE_MODULE
 from rayflame_workers.protocol import Frame, Trace, mark, trace_key
+from rayflame_workers.readers.native import NATIVE_MODULE
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 _STANDARD = re.compile(r".*/lib(?:64)?/python3\.\d+t?/(.*)")
@@ -26,10 +26,10 @@ _WAITS |= {("threading.py", "run"), ("selectors.py", "select"), ("queue.py", "ge
 _SERVE_LOOP = ("ray/serve/_private/replica.py", "_run_user_code_event_loop")
 # The ways into the profiler. Not the whole package, since a job may have a `coordinator` of its own.
 _ENTRIES = (
-    *(f"coordinator/{name}" for name in ("launch.py", "service.py", "recording.py", "cli/")),
+    *(f"coordinator/{name}" for name in ("remote/", "client/service.py", "client/recording.py", "cli/")),
     "rayflame_workers/",
 )
-_SETUP_HOOK = "coordinator/hook_env.py"  # it goes on to the user's hook, which may be in a library
+_SETUP_HOOK = "coordinator/client/hook_env.py"  # it goes on to the user's hook, which may be in a library
 # The hook wraps two of Ray's methods, so its frames turn up inside tasks. They are not the user's.
 _HOOK = "rayflame_workers/hook.py"
 

@@ -1,0 +1,1 @@
+"""The coordinator actor, on the head node."""

@@ -1,0 +1,184 @@
+"""The coordinator actor: the calls that the Python API and the web actor make. The work is done elsewhere."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from coordinator.head.doctor import examine
+from coordinator.head.flink import cache as flink
+from coordinator.head.flink.route import FlinkRoute
+from coordinator.head.history.folder import History, default_folder
+from coordinator.head.history.library import Flight, Library
+from coordinator.head.rounds.agents import AgentPool
+from coordinator.head.rounds.book import Plan
+from coordinator.head.rounds.runner import Workshop
+from coordinator.head.targets import lookup as targets
+from coordinator.head.targets.catalog import describe_targets
+from coordinator.head.targets.finder import Finder, ask_ray
+from coordinator.profile import file_format
+from coordinator.remote import launch
+from coordinator.remote.metrics import PublishedFigures, published_durations
+from coordinator.remote.settings import Settings
+from coordinator.report.queries import QUERIES
+from coordinator.request.errors import ProfilerError
+from coordinator.request.messages import ProfileCluster, Request
+from rayflame_workers.ray_private.cluster import Cluster
+
+_CHORE_SECONDS = 1.0
+_NATIVE_DUMP_SECONDS = 2.0  # py-spy needs most of it to start
+_DUMP_SECONDS = 0.05
+
+
+class Coordinator:
+    def __init__(self, settings: Settings) -> None:
+        # Merging runs in another thread, and must not keep the event loop from the GIL for long.
+        sys.setswitchinterval(0.001)
+        # A full collection of a large profile stalls all calls, so it waits until no round is in flight.
+        gc.freeze()
+        gc.set_threshold(10_000, 2, 1000)
+        self._settings = settings
+        self._shop = self._make_workshop()
+        folder = Path(settings.history) if settings.history else default_folder()
+        self._history = History(folder, settings.history_mb * 2**20, settings.history_days * 86400)
+        self._history.prune()
+        self._library = Library(self._shop, self._history)
+        self._finder = Finder(self._shop, self._library)
+        self._flink = FlinkRoute(self._shop, self._library)
+        self._figures = PublishedFigures()
+        self._chores = asyncio.get_running_loop().create_task(self._do_chores())
+
+    def __repr__(self) -> str:
+        return f"rayflame at {self._settings.url}"  # Ray's actor list shows this
+
+    def _make_workshop(self) -> Workshop:
+        return Workshop(Cluster(ray.get_runtime_context().gcs_address), AgentPool(), published_durations())
+
+    async def hello(self) -> Settings:
+        return self._settings
+
+    async def begin(self, request: Request, **narrowing: Any) -> str:
+        """Starts or joins a round, and returns its id once the target is known to exist."""
+        flight = self._library.launch(await self._plan(request, narrowing))
+        self._flink.follow(flight)
+        return await _id_when(flight, flight.runner.confirmed)
+
+    async def begin_recording(self, request: ProfileCluster) -> str:
+        flight = self._library.launch((await self._plan(request, {}))._replace(max=None))
+        return await _id_when(flight, flight.runner.opened)
+
+    async def result(self, profile_id: str) -> bytes:
+        """Waits for a round to end."""
+        profile = await self._library.finished(profile_id)
+        return await asyncio.to_thread(file_format.encode, profile, 0)
+
+    async def wait(self, profile_id: str) -> None:
+        await self._library.finished(profile_id)
+
+    async def dump(self, request: Request, as_json: bool, **narrowing: Any) -> bytes:
+        plan = await self._plan(request, narrowing)
+        interval = _NATIVE_DUMP_SECONDS if plan.native else _DUMP_SECONDS
+        flight = self._library.launch(plan._replace(max=1, interval=interval, dump=True))
+        profile = await asyncio.shield(flight.result)
+        return await asyncio.to_thread(QUERIES["dump"] if as_json else file_format.encode, profile)
+
+    async def end(self, prefix: str, if_alone: bool = False) -> dict[str, Any]:
+        """Ends a round early. With `if_alone` the caller only leaves it, and the last to leave ends it."""
+        profile_id = await self._library.find_id(prefix)
+        if flight := self._library.flights.get(profile_id):
+            flight.runner.round.waiters -= 1
+            if not if_alone or flight.runner.round.waiters <= 0:
+                flight.runner.stop()
+                await asyncio.wait([flight.result])
+        return await self._library.status(profile_id)
+
+    async def status(self, prefix: str, details: bool = False) -> dict[str, Any]:
+        profile_id = await self._library.find_id(prefix)
+        status = await self._library.status(profile_id)
+        return (
+            status | await self._library.details(profile_id)
+            if details and status["state"] == "done"
+            else status
+        )
+
+    async def statuses(self) -> list[dict[str, Any]]:
+        return await self._library.statuses()
+
+    async def query(self, prefix: str, name: str, **options: Any) -> bytes:
+        if "baseline" in options:
+            options["baseline"] = await self._library.finished(
+                await self._library.find_id(options["baseline"])
+            )
+        with self._shop.durations.timed("build_tree" if name == "flame" else f"build_{name}"):
+            return await self._library.read(
+                await self._library.find_id(prefix), partial(QUERIES[name], **options)
+            )
+
+    async def flink(self, key: flink.Key, view: str, may_start: bool) -> bytes:
+        return await self._flink.read(key, view, may_start)
+
+    async def targets(self) -> dict[str, Any]:
+        with self._shop.durations.timed("list_targets"):
+            return await ask_ray(describe_targets, self._shop.cluster)
+
+    async def doctor(self) -> dict[str, Any]:
+        return await examine(self._shop)
+
+    async def find_process(self, pid: int, node: str) -> str:
+        return await ask_ray(targets.find_process, self._shop.cluster, pid, node)
+
+    async def stats(self) -> dict[str, Any]:
+        return {**self._levels(), **self._shop.book.counts, "operations": self._shop.durations.report()}
+
+    async def shut_down(self) -> None:
+        """Ends the pending rounds, which keep their samples, and refuses new ones."""
+        self._chores.cancel()
+        self._shop.book.shut_down()
+        flights = list(self._library.flights.values())
+        for flight in flights:
+            flight.runner.stop()
+        if flights:
+            await asyncio.wait([flight.result for flight in flights])
+            await asyncio.sleep(0.5)  # the callers' answers are on their way
+        self._shop.agents.drop_idle(0.0)
+
+    async def _plan(self, request: Request, narrowing: dict[str, Any]) -> Plan:
+        plan = await self._finder.plan(request)
+        return plan._replace(selection=plan.selection._replace(**narrowing))
+
+    def _levels(self) -> dict[str, int]:
+        book = self._shop.book
+        return {
+            "pending_requests": book.pending_count,
+            "active_rounds": len(book.rounds),
+            "agents": len(self._shop.agents),
+        }
+
+    async def _do_chores(self) -> None:
+        collected_after = 0
+        while True:
+            await asyncio.sleep(_CHORE_SECONDS)
+            if not self._library.flights and self._shop.book.counts["rounds"] > collected_after:
+                collected_after = self._shop.book.counts["rounds"]
+                gc.collect()
+            self._shop.agents.drop_idle()
+            self._figures.update(self._levels(), self._shop.book.counts)
+            with suppress(ProfilerError, ray.exceptions.RayError):
+                if not await asyncio.to_thread(launch.find, launch.WEB):
+                    await asyncio.to_thread(launch.ensure_web, self._settings)
+
+
+async def _id_when(flight: Flight, event: asyncio.Event) -> str:
+    waiting = asyncio.create_task(event.wait())
+    await asyncio.wait([waiting, flight.result], return_when=asyncio.FIRST_COMPLETED)
+    waiting.cancel()
+    if flight.result.done():
+        flight.result.result()  # raises if the target was not found
+    return flight.runner.round.id

@@ -1,0 +1,1 @@
+"""Flink's flame graph route."""

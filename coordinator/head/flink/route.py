@@ -1,0 +1,133 @@
+"""Flink's flame graph route: serves the last result at once, and starts the next round behind it."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+
+from coordinator.head.flink import cache as flink
+from coordinator.head.history.library import Flight, Library
+from coordinator.head.rounds.book import Plan
+from coordinator.head.rounds.outcomes import ended_subtasks
+from coordinator.head.rounds.runner import Workshop
+from coordinator.head.targets.catalog import Entry, read_catalog
+from coordinator.head.targets.finder import ask_ray, patiently
+from coordinator.head.targets.lookup import NotFoundYet, find_job, vertex_target
+from coordinator.profile.model import Attempt, ProfileData, Subtask, Vertex
+from coordinator.report import queries
+from coordinator.report.profile import Profile
+from coordinator.request.errors import Busy, TargetNotFound
+from coordinator.request.messages import DEFAULT_INTERVAL, DEFAULT_MAX
+from coordinator.request.suggestions import match_name, nearest_names
+from rayflame_workers.protocol import Selection
+
+_EVENT_FLUSH_SECONDS = 1.2
+
+
+class FlinkRoute:
+    def __init__(self, shop: Workshop, library: Library) -> None:
+        self._shop = shop
+        self._library = library
+        self._cache = flink.FlinkCache(time.time)
+
+    async def read(self, key: flink.Key, view: str, may_start: bool) -> bytes:
+        placeholder = flink.NO_RESULT_YET
+        if self._cache.needs_round(key) and not (self._cache.read(key) and not may_start):
+            try:
+                key, placeholder = await self._refresh(key, may_start)
+            except (TargetNotFound, Busy):
+                if not self._cache.read(key):
+                    raise
+        result = self._cache.read(key)
+        if result is None:
+            return queries.as_json({"endTimestamp": placeholder})
+        try:
+            tree = await self._library.read(result.profile_id, lambda profile: _tree(profile, key, view))
+        except TargetNotFound:  # it has left the history
+            self._cache.forget(result.profile_id)
+            return queries.as_json({"endTimestamp": flink.NO_RESULT_YET})
+        return b'{"endTimestamp":%d,"data":%s}' % (round(result.ended * 1000), tree)
+
+    def follow(self, flight: Flight, subtask: int | None = None) -> None:
+        """Keeps the result of a round for one vertex, whoever asked for it."""
+        round_ = flight.runner.round
+        selection = round_.plan.selection
+        if selection.job_id is None or selection.vertex is None or round_.plan.dump:
+            return
+        self._cache.started(round_.id, flink.Key(selection.job_id, selection.vertex, subtask))
+
+        def finished(task: asyncio.Task[Profile]) -> None:
+            profile = None if task.cancelled() or task.exception() else task.result()
+            self._cache.finished(round_.id, _result(profile, subtask) if profile else None)
+
+        flight.result.add_done_callback(finished)
+
+    async def _refresh(self, key: flink.Key, may_start: bool) -> tuple[flink.Key, int]:
+        """Returns the key as Ray spells it, and what to answer while there is no result."""
+        key = key._replace(job_id=await ask_ray(find_job, self._shop.cluster, key.job_id))
+        entry = await patiently(self._entry, key, seconds=_EVENT_FLUSH_SECONDS)
+        key = key._replace(vertex=entry.name)
+        if not self._cache.needs_round(key):
+            return key, flink.NO_RESULT_YET
+        if not (entry.runners or entry.pending):
+            return key, flink.ENDED
+        title, selection = vertex_target(key.job_id, key.vertex)
+        if key.subtask is not None:
+            narrowed = await self._select_subtask(entry, key.subtask, selection)
+            if narrowed is None:
+                return key, flink.ENDED
+            title, selection = f"{title}, subtask {key.subtask}", narrowed
+        if not may_start:
+            return key, flink.TRIGGER_IS_OFF
+        if self._cache.needs_round(key):
+            self.follow(
+                self._library.launch(Plan(title, selection, DEFAULT_INTERVAL, DEFAULT_MAX)), key.subtask
+            )
+        return key, flink.NO_RESULT_YET
+
+    def _entry(self, key: flink.Key) -> Entry:
+        entries = read_catalog(self._shop.cluster, key.job_id, with_ended=True).entries
+        names = [name for _, name in entries]
+        name = match_name(key.vertex, names)
+        if name is None:
+            raise NotFoundYet(
+                f"Job {key.job_id} has no vertex {key.vertex[:200]!r}. {nearest_names(key.vertex, names)}"
+            )
+        return entries[key.job_id, name]
+
+    async def _select_subtask(self, entry: Entry, index: int, selection: Selection) -> Selection | None:
+        """None if the subtask with that index has ended."""
+        numbering = self._shop.numbering
+        vertex = Vertex(entry.name, entry.job_id, entry.kind)
+        for runner in entry.runners.values():
+            submitted = [Attempt("", 0, "", 0, "", "", submitted=runner.submitted)]
+            vertex.subtasks.append(Subtask(0, runner.label, runner.task_id, runner.actor_id, submitted))
+        held = numbering.held(entry.job_id, entry.name)
+        absent = await self._shop.in_merge_thread(numbering.absent, vertex)
+        ended = await ask_ray(ended_subtasks, self._shop.cluster, absent, False)
+        await self._shop.in_merge_thread(numbering.assign, vertex, ended)
+        for subtask in vertex.subtasks:
+            if subtask.index == index:
+                return selection._replace(
+                    actor_id=subtask.actor_id, task_ids=(subtask.task_id,) if subtask.task_id else ()
+                )
+        if index in held.values():
+            return None
+        indexes = ", ".join(str(each) for each in sorted(subtask.index for subtask in vertex.subtasks)[:10])
+        raise TargetNotFound(
+            f"Vertex {entry.name!r} has no running subtask {index}. It has {indexes or 'none'}."
+        )
+
+
+def _result(profile: Profile, subtask: int | None) -> flink.Result:
+    indexes = frozenset(each.index for vertex in profile.vertices.values() for each in vertex.subtasks)
+    covered = indexes if subtask is None else frozenset([subtask])
+    return flink.Result(profile.id, profile.started, profile.started + profile.seconds, covered)
+
+
+def _tree(profile: ProfileData, key: flink.Key, view: str) -> bytes:
+    """The profile holds this vertex alone, or nothing if it had no samples."""
+    vertex = profile.vertices.get(key.vertex)
+    if vertex and any(subtask.index == key.subtask for subtask in vertex.subtasks):
+        return queries.flame(profile, key.vertex, key.subtask, view)
+    return queries.flame(profile, view=view)

@@ -1,0 +1,1 @@
+"""Profiles in flight, in memory and on disk."""

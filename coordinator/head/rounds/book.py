@@ -1,0 +1,241 @@
+"""The bookkeeping of rounds. Free of I/O: it is told what happened, and the clock is passed in.
+
+The rules:
+- There is one pending request per attempt, executor or node, however many rounds wait for it. It is a lease
+  that each batch renews. It ends when a batch no longer names it, with its last round, or by expiry.
+- Every expiry reaches each round that waited, whichever call happened to notice it.
+- No agent is blamed while batches wait for the coordinator, since its own may be among them.
+- A batch counts once, and only while its round still listens to its stream.
+"""
+
+from __future__ import annotations
+
+import math
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from cachetools import LRUCache, TTLCache
+
+from coordinator.request.errors import Busy, Unavailable
+from coordinator.request.limits import MAX_ROUNDS
+from rayflame_workers.protocol import BATCH_SECONDS, SampleBatch, SampleRequest, Selection
+
+LEASE_SECONDS = 4 * BATCH_SECONDS
+GRACE_SECONDS = 5.0  # for the last batches
+NATIVE_GRACE_SECONDS = 7.5
+CATCH_UP_SECONDS = 30.0  # the most that a coordinator that is behind adds to the grace
+_MANY_NODES = 250
+COUNTERS = ("rounds", "joins", "expiries", "late_replies", "duplicate_replies", "unknown_replies")
+
+
+def batch_seconds(nodes: int) -> float:
+    """Much of a batch's cost is fixed, so a large cluster sends fewer."""
+    return BATCH_SECONDS if nodes <= _MANY_NODES else 2 * BATCH_SECONDS
+
+
+class Plan(NamedTuple):
+    """A request with its target found. Equal plans share a round."""
+
+    title: str
+    selection: Selection
+    interval: float
+    max: int | None  # None: a recording
+    native: bool = False
+    cpu_budget: float = 0.5
+    node_id: str | None = None
+    dump: bool = False
+
+    @property
+    def covers_whole_vertices(self) -> bool:
+        selection = self.selection
+        return not (self.node_id or selection.task_ids or selection.actor_id or selection.worker_id)
+
+    @property
+    def window(self) -> float:
+        return math.inf if self.max is None else self.max * self.interval
+
+
+@dataclass
+class Stream:
+    name: str
+    next_sequence: int = 0
+    leases: frozenset[str] = frozenset()
+
+
+@dataclass(eq=False)
+class Round:
+    id: str
+    plan: Plan
+    waiters: int = 1
+    opened: float | None = None
+    closes: float = math.inf
+    streams: dict[str, Stream] = field(default_factory=dict)  # by node, until the final batch
+    silent: set[str] = field(default_factory=set)  # the leases that expired or lost their agent
+    expired_nodes: list[str] = field(default_factory=list)  # for the round's runner to take
+    dispatched: int = 0
+
+
+class Lease(NamedTuple):
+    node_id: str
+    rounds: set[Round]
+
+
+class _Leases(TTLCache[str, Lease]):
+    """cachetools also expires entries in passing, inside other calls, and drops what it finds there."""
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        super().__init__(math.inf, LEASE_SECONDS, timer=clock)
+        self.expired: list[tuple[str, Lease]] = []
+
+    def expire(self, time: Any = None) -> list[tuple[str, Lease]]:
+        found = list(super().expire(time))
+        self.expired += found
+        return found
+
+
+class RoundBook:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.rounds: dict[str, Round] = {}
+        self.counts: Counter[str] = Counter(dict.fromkeys(COUNTERS, 0))
+        self._clock = clock
+        self._leases = _Leases(clock)
+        self._finished: LRUCache[str, bool] = LRUCache(1024)
+        self._shut_down = False
+        self._excused_until = -math.inf
+
+    @property
+    def pending(self) -> dict[str, Lease]:
+        self.expire()
+        return dict(self._leases)
+
+    @property
+    def pending_count(self) -> int:
+        return len(self._leases)
+
+    def request(self, plan: Plan) -> tuple[Round, bool]:
+        """The round for this plan, and whether it is new."""
+        if self._shut_down:
+            raise Unavailable("The coordinator is shutting down.")
+        for other in self.rounds.values():
+            if other.plan == plan and plan.max is not None and self._clock() < other.closes:
+                other.waiters += 1
+                self.counts["joins"] += 1
+                return other, False
+        if len(self.rounds) >= MAX_ROUNDS:
+            raise Busy(f"{MAX_ROUNDS} rounds are in flight, which is the limit. Wait for one, or end one.")
+        round_ = Round(secrets.token_hex(8), plan)
+        self.rounds[round_.id] = round_
+        self.counts["rounds"] += 1
+        return round_, True
+
+    def open(self, round_: Round) -> None:
+        round_.opened = self._clock()
+        round_.closes = min(round_.closes, round_.opened + round_.plan.window)
+
+    def stop(self, round_: Round) -> None:
+        """Closes the window now. Last batches are still awaited."""
+        round_.closes = min(round_.closes, self._clock())
+
+    def is_closed(self, round_: Round) -> bool:
+        return self._clock() >= round_.closes
+
+    def elapsed(self, round_: Round) -> float:
+        return 0.0 if round_.opened is None else max(min(self._clock(), round_.closes) - round_.opened, 0.0)
+
+    def dispatch(self, round_: Round, node_id: str, attempts: Iterable[str] = ()) -> SampleRequest:
+        """The request for one node, on which `attempts` are known to run."""
+        self.lose(round_, node_id)
+        round_.dispatched += 1
+        stream = round_.streams[node_id] = Stream(f"{round_.id}.{round_.dispatched}")
+        self._hold(round_, node_id, stream, frozenset([node_id, *attempts]))
+        plan = round_.plan
+        options = (plan.interval, plan.max, self.elapsed(round_), plan.native, plan.dump, plan.cpu_budget)
+        return SampleRequest(round_.id, stream.name, plan.selection, *options)
+
+    def accept(self, batch: SampleBatch) -> bool:
+        """Whether the batch is to be merged."""
+        self.expire()
+        round_ = self.rounds.get(batch.round_id)
+        stream = round_.streams.get(batch.node_id) if round_ else None
+        if round_ is None or stream is None or stream.name != batch.stream:
+            is_known = round_ is not None or batch.round_id in self._finished
+            self.counts["late_replies" if is_known else "unknown_replies"] += 1
+            return False
+        if batch.sequence < stream.next_sequence:
+            self.counts["duplicate_replies"] += 1
+            return False
+        stream.next_sequence = batch.sequence + 1
+        round_.silent.difference_update(batch.running)
+        leases = () if batch.final else (batch.node_id, *batch.running)
+        self._hold(round_, batch.node_id, stream, frozenset(leases))
+        if batch.final:
+            del round_.streams[batch.node_id]
+        return True
+
+    def note_backlog(self) -> None:
+        """Says that a batch has had to wait long for its turn."""
+        self._excused_until = self._clock() + BATCH_SECONDS
+
+    def lose(self, round_: Round, node_id: str) -> None:
+        """Gives up on a node's stream."""
+        if stream := round_.streams.pop(node_id, None):
+            round_.silent |= stream.leases
+            self._hold(round_, node_id, stream, frozenset())
+
+    def expire(self) -> None:
+        self._leases.expire()
+        while self._leases.expired:
+            key, lease = self._leases.expired.pop()
+            self.counts["expiries"] += 1
+            for round_ in lease.rounds:
+                round_.silent.add(key)
+        now = self._clock()
+        for round_ in self.rounds.values():
+            grace = NATIVE_GRACE_SECONDS if round_.plan.native else GRACE_SECONDS
+            if now < min(self._excused_until, round_.closes + grace + CATCH_UP_SECONDS):
+                continue
+            overdue = (
+                round_.streams.keys()
+                if now >= round_.closes + grace
+                else round_.streams.keys() & round_.silent
+            )
+            for node_id in list(overdue):
+                self.lose(round_, node_id)
+                round_.expired_nodes.append(node_id)
+
+    def is_complete(self, round_: Round) -> bool:
+        self.expire()
+        return self.is_closed(round_) and not round_.streams
+
+    def finish(self, round_: Round) -> None:
+        for node_id in list(round_.streams):
+            self.lose(round_, node_id)
+        del self.rounds[round_.id]
+        self._finished[round_.id] = True
+
+    def shut_down(self) -> None:
+        self._shut_down = True
+        for round_ in self.rounds.values():
+            self.stop(round_)
+
+    def _hold(self, round_: Round, node_id: str, stream: Stream, keys: frozenset[str]) -> None:
+        leases = self._leases
+        with leases.timer:  # one instant, so that nothing expires between a look and a change
+            for key in stream.leases - keys:
+                if (lease := leases.get(key)) is not None:
+                    lease.rounds.discard(round_)
+                    if not lease.rounds:
+                        del leases[key]
+            for key in keys:
+                try:
+                    lease = leases[key]
+                except KeyError:
+                    lease = Lease(node_id, set())
+                lease.rounds.add(round_)
+                leases[key] = lease
+        stream.leases = keys
+        if keys:
+            round_.silent.discard(node_id)

@@ -1,0 +1,1 @@
+"""What runs, what a request means, and where its target is now."""

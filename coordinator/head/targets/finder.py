@@ -1,0 +1,93 @@
+"""Finds a request's target, with patience for what Ray has not recorded yet."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from coordinator.head.history.library import Library
+from coordinator.head.rounds.book import Plan
+from coordinator.head.rounds.runner import Workshop
+from coordinator.head.targets import lookup as targets
+from coordinator.head.targets.whereabouts import SMALL_CLUSTER_NODES
+from coordinator.request.errors import Unavailable
+from coordinator.request.messages import DEFAULT_INTERVAL, ProfileTask, Request
+from rayflame_workers.protocol import NAMESPACE, Selection
+from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
+
+_RETRY_SECONDS = 0.2
+_T = TypeVar("_T")
+
+
+async def ask_ray(function: Callable[..., _T], *arguments: Any) -> _T:
+    try:
+        return await asyncio.to_thread(function, *arguments)
+    except NoAnswer as error:
+        raise Unavailable(str(error)) from None
+
+
+async def patiently(
+    function: Callable[..., _T], *arguments: Any, seconds: float = targets.EVENT_LAG_SECONDS
+) -> _T:
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(targets.NotFoundYet):
+            return await ask_ray(function, *arguments)
+        await asyncio.sleep(_RETRY_SECONDS)
+    return await ask_ray(function, *arguments)
+
+
+class Finder:
+    def __init__(self, shop: Workshop, library: Library) -> None:
+        self._shop = shop
+        self._library = library
+        self._finding: dict[Request, asyncio.Task[Plan]] = {}
+
+    async def plan(self, request: Request) -> Plan:
+        """Equal requests share one search, so that they arrive at their round together."""
+        if request not in self._finding:
+            task = self._finding[request] = asyncio.create_task(self._find(request))
+            task.add_done_callback(lambda _: self._finding.pop(request))
+        return await asyncio.shield(self._finding[request])
+
+    async def _find(self, request: Request) -> Plan:
+        cluster = self._shop.cluster
+        with self._shop.durations.timed("find_targets"):
+            with suppress(targets.NotFoundYet):
+                return await ask_ray(targets.make_plan, cluster, request)
+            may_be_vertex = isinstance(request, ProfileTask) and isinstance(request.task_id, str)
+            seen: list[targets.VertexKey] = []
+            # Two kinds of work have their names only in their threads, and those are slow to look at.
+            if may_be_vertex and await ask_ray(_has_train_workers, cluster):
+                seen = await self._look_at_threads()
+            try:
+                return await patiently(targets.make_plan, cluster, request, seen)
+            except targets.NotFoundYet:
+                if seen or not (may_be_vertex and await ask_ray(_has_unrecorded_tasks, cluster)):
+                    raise
+            return await ask_ray(targets.make_plan, cluster, request, await self._look_at_threads())
+
+    async def _look_at_threads(self) -> list[targets.VertexKey]:
+        flight = self._library.launch(Plan("cluster", Selection(), DEFAULT_INTERVAL, 1, dump=True))
+        profile = await asyncio.shield(flight.result)
+        return [(each.job_id, each.name) for each in profile.vertices.values() if each.kind != "ray"]
+
+
+def _has_train_workers(cluster: Cluster) -> bool:
+    return any(actor.class_name == "RayTrainWorker" for actor in cluster.actors())
+
+
+def _has_unrecorded_tasks(cluster: Cluster) -> bool:
+    """Whether a worker runs a task with its events turned off. Only small clusters are searched."""
+    nodes = [node for node in cluster.nodes().values() if node.alive]
+    if len(nodes) > SMALL_CLUSTER_NODES:
+        return False
+    own = {actor.actor_id for actor in cluster.actors() if actor.namespace == NAMESPACE}
+    workers = [worker for found in cluster.executors(nodes).values() for worker in found or ()]
+    busy = [worker for worker in workers if worker.busy and worker.actor_id not in own]
+    return any(
+        not cluster.attempts(task_id) for worker in busy for task_id in cluster.running_tasks(worker)[:1]
+    )

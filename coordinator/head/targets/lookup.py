@@ -1,0 +1,148 @@
+"""From a request to a plan: finds what an id, a prefix or a name stands for. These calls block."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from coordinator.head.rounds.book import Plan
+from coordinator.head.targets.catalog import read_catalog
+from coordinator.request.errors import TargetNotFound
+from coordinator.request.messages import ProfileCluster, ProfileExecutor, Request
+from coordinator.request.parsing import is_id_prefix
+from coordinator.request.suggestions import match_name, nearest_names
+from rayflame_workers.protocol import NAMESPACE, Selection
+from rayflame_workers.ray_private.cluster import Cluster
+from rayflame_workers.ray_private.records import ACTOR_ID_DIGITS, LONG_ID_DIGITS, TASK_ID_DIGITS, job_of
+
+EVENT_LAG_SECONDS = 2.0  # Ray sends task events once a second, and later when the machine is busy
+
+VertexKey = tuple[str, str]  # job id, name
+
+
+class NotFoundYet(TargetNotFound):
+    """What was just submitted is in no record yet."""
+
+
+def make_plan(cluster: Cluster, request: Request, seen: Collection[VertexKey] = ()) -> Plan:
+    """`seen` are vertices that a look at the threads has shown, such as training functions."""
+    node_id = None
+    if isinstance(request, ProfileCluster):
+        job_id = request.job_id and find_job(cluster, request.job_id)
+        title, selection = f"job {job_id}" if job_id else "cluster", Selection(job_id)
+    elif isinstance(request, ProfileExecutor):
+        title, selection, node_id = _find_executor(cluster, request.executor)
+    else:
+        title, selection = _find_tasks(cluster, request.task_id, seen)
+    return Plan(title, selection, request.interval, request.max, request.native, request.cpu_budget, node_id)
+
+
+def find_job(cluster: Cluster, prefix: str) -> str:
+    jobs = cluster.jobs()
+    live = sorted(job.job_id for job in jobs.values() if job.alive)
+    found = _unique("job_id", prefix, jobs)
+    if found is None:
+        raise TargetNotFound(
+            f"There is no job {prefix}. The running jobs are {', '.join(live[-10:]) or 'none'}."
+        )
+    return found
+
+
+def find_process(cluster: Cluster, pid: int, node: str) -> str:
+    """The worker id of a pid on a node that is given by its id or its address."""
+    nodes = {each.node_id for each in cluster.nodes().values() if node in (each.node_id, each.ip)}
+    for worker in cluster.workers():
+        if worker.pid == pid and worker.node_id in nodes:
+            return worker.worker_id
+    raise TargetNotFound(
+        f"Process {pid} is not a live Ray worker or driver on that node. Only those are sampled."
+    )
+
+
+def vertex_target(job_id: str | None, name: str) -> tuple[str, Selection]:
+    return f"vertex {name}", Selection(job_id, vertex=name)
+
+
+def unknown_task(cluster: Cluster, task_id: str) -> TargetNotFound:
+    names = sorted({name for _, name in read_catalog(cluster).entries})
+    running = f"These vertices run now: {', '.join(names[:10])}." if names else "No task runs now."
+    return TargetNotFound(f"Ray knows no task {task_id}. {running}")
+
+
+def _unique(field: str, prefix: str, ids: Collection[str]) -> str | None:
+    matches = sorted(each for each in ids if each.startswith(prefix))
+    if len(matches) > 1:
+        raise ValueError(
+            f"{field} {prefix} is the beginning of {len(matches)} ids: {', '.join(matches[:3])}."
+        )
+    return matches[0] if matches else None
+
+
+def _find_executor(cluster: Cluster, prefix: str) -> tuple[str, Selection, str | None]:
+    nodes = {node.node_id for node in cluster.nodes().values() if node.alive}
+    actor = cluster.actor(prefix) if len(prefix) == ACTOR_ID_DIGITS else None
+    worker = cluster.worker(prefix) if len(prefix) == LONG_ID_DIGITS else None
+    if not (actor or worker or prefix in nodes):
+        actors = {each.actor_id: each for each in cluster.actors() if each.namespace != NAMESPACE}
+        workers = {each.worker_id: each for each in cluster.workers()}
+        found = _unique("executor", prefix, {*nodes, *actors, *workers})
+        if found is None:
+            classes = sorted({each.class_name for each in actors.values()})
+            living = (
+                f"The live actors are of the classes {', '.join(classes[:10])}."
+                if classes
+                else "No actor lives."
+            )
+            raise NotFoundYet(f"There is no live actor, worker or node {prefix}. {living}")
+        prefix, actor, worker = found, actors.get(found), workers.get(found)
+    if actor:
+        if actor.namespace == NAMESPACE:
+            raise ValueError(
+                f"executor {prefix} is one of the profiler's own actors, which are never sampled."
+            )
+        return f"actor {actor.class_name} {prefix[:8]}", Selection(actor_id=prefix), None
+    if worker:
+        return (
+            f"{'driver' if worker.is_driver else 'worker'} pid {worker.pid}",
+            Selection(worker_id=prefix),
+            None,
+        )
+    return f"node {prefix[:8]}", Selection(), prefix
+
+
+def _find_tasks(
+    cluster: Cluster, target: str | tuple[str, ...], seen: Collection[VertexKey]
+) -> tuple[str, Selection]:
+    ids = (target,) if isinstance(target, str) else target
+    if not all(is_id_prefix(each) and len(each) == TASK_ID_DIGITS for each in ids):
+        catalog = read_catalog(cluster, with_ended=True)
+        live_jobs = {job.job_id for job in cluster.jobs().values() if job.alive}
+        active = {key for key, entry in catalog.entries.items() if entry.runners or entry.pending} | set(seen)
+        resting = {key for key in catalog.entries if key[0] in live_jobs}
+        if isinstance(target, str) and (
+            vertex := _match_vertex(target, active) or _match_vertex(target, resting)
+        ):
+            return vertex
+        ids = tuple(sorted({_complete(each, catalog.task_ids, active | resting) for each in ids}))
+    jobs = {job_of(task_id) for task_id in ids}
+    if not jobs & cluster.jobs().keys():
+        raise unknown_task(cluster, ids[0])
+    title = f"task {ids[0][:16]}" if len(ids) == 1 else f"{len(ids):,} tasks"
+    return title, Selection(jobs.pop() if len(jobs) == 1 else None, ids)
+
+
+def _match_vertex(typed: str, vertices: Collection[VertexKey]) -> tuple[str, Selection] | None:
+    if name := match_name(typed, {name for _, name in vertices}):
+        jobs = [job_id for job_id, other in vertices if other == name]
+        return vertex_target(jobs[0] if len(jobs) == 1 else None, name)
+    qualified = {f"{name}@{job_id}": (job_id, name) for job_id, name in vertices}
+    key = match_name(typed, qualified)
+    return vertex_target(*qualified[key]) if key else None
+
+
+def _complete(typed: str, task_ids: Collection[str], vertices: Collection[VertexKey]) -> str:
+    if is_id_prefix(typed):
+        found = typed if len(typed) == TASK_ID_DIGITS else _unique("task_id", typed.lower(), task_ids)
+        if found:
+            return found
+    names = {name for _, name in vertices}
+    raise NotFoundYet(f"There is no task or vertex {typed!r}. {nearest_names(typed, names)}")

@@ -1,0 +1,1 @@
+"""Profiles and dumps as users see them: the summary, the exports and the page."""

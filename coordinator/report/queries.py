@@ -1,0 +1,131 @@
+"""What can be asked of a profile over HTTP. Each answer is the bytes of a response body."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from coordinator.profile import compare
+from coordinator.profile.flame import HTTP_DEPTH, flame_tree
+from coordinator.profile.model import ProfileData, Usage
+from coordinator.profile.select import select_tracks, weigh_stacks
+from coordinator.report.dump import Dump
+from coordinator.report.exports import find_format, folded, speedscope
+from coordinator.report.profile import Profile
+from coordinator.report.viewer_data import viewer_data
+
+_MOST_SUBTASKS = 1000
+
+
+def as_json(value: object) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def flame(
+    profile: ProfileData,
+    vertex: str | None = None,
+    subtask: int | None = None,
+    view: str = "full",
+    ray_frames: bool = False,
+) -> bytes:
+    weights = weigh_stacks(select_tracks(profile, vertex, subtask), view)
+    return as_json(flame_tree(profile.stacks, weights, ray_frames, HTTP_DEPTH))
+
+
+def export(profile: ProfileData, format: str, view: str | None = None) -> bytes:
+    if view is None:
+        return find_format(format).render(profile)
+    return {"folded": folded.render, "speedscope": speedscope.render}[format](profile, view)
+
+
+def functions(
+    profile: ProfileData, vertex: str | None = None, subtask: int | None = None, view: str = "full"
+) -> bytes:
+    return as_json(
+        {"functions": [each._asdict() for each in compare.functions(profile, vertex, subtask, view)]}
+    )
+
+
+def spread(profile: ProfileData, frame: str, vertex: str | None = None, view: str = "full") -> bytes:
+    return as_json({"subtasks": [each._asdict() for each in compare.spread(profile, frame, vertex, view)]})
+
+
+def diff(
+    profile: ProfileData,
+    baseline: ProfileData | None = None,
+    vertex: str | None = None,
+    subtask: int | None = None,
+    view: str = "full",
+) -> bytes:
+    if baseline is not None and subtask is None:
+        return as_json(compare.diff(profile, baseline, vertex, view, HTTP_DEPTH))
+    if baseline is None and vertex is not None and subtask is not None:
+        return as_json(compare.diff_subtask(profile, vertex, subtask, view, HTTP_DEPTH))
+    raise ValueError("Give either baseline, the id of another profile, or vertex and subtask.")
+
+
+QUERIES: dict[str, Callable[..., bytes]] = {
+    "flame": flame,
+    "export": export,
+    "functions": functions,
+    "spread": spread,
+    "diff": diff,
+    "data": viewer_data,
+    "dump": lambda profile: as_json(Dump(profile).as_json()),
+}
+
+
+def describe(profile: Profile) -> dict[str, Any]:
+    """A profile without its stacks, and with the first 1,000 subtasks of each vertex."""
+    return {
+        "findings": [vars(finding) for finding in profile.findings],
+        "problems": [problem._asdict() for problem in profile.problems],
+        "vertices": {
+            key: {
+                "name": vertex.name,
+                "job_id": vertex.job_id,
+                "kind": vertex.kind,
+                "samples": vertex.samples,
+                "usage": _usage(vertex.usage),
+                "subtask_count": len(vertex.subtasks),
+                "subtasks": [
+                    {
+                        **_pick(subtask, "index", "label", "task_id", "actor_id", "samples"),
+                        "usage": _usage(subtask.usage),
+                        "attempts": [
+                            _pick(
+                                attempt,
+                                "task_id",
+                                "number",
+                                "node_id",
+                                "pid",
+                                "samples",
+                                "outcome",
+                                "explanation",
+                            )
+                            for attempt in subtask.attempts[:_MOST_SUBTASKS]
+                        ],
+                    }
+                    for subtask in vertex.subtasks[:_MOST_SUBTASKS]
+                ],
+            }
+            for key, vertex in profile.vertices.items()
+        },
+        "nodes": [
+            {
+                **_pick(node, "node_id", "hostname", "samplers", "rate"),
+                "effort": node.effort._asdict(),
+                "usage": [stretch._asdict() for stretch in node.usage],
+            }
+            for node in profile.nodes.values()
+        ],
+    }
+
+
+def _usage(usage: Usage) -> dict[str, Any]:
+    return _pick(usage, "user", "system", "queued", "waiting", "native")
+
+
+def _pick(source: object, *names: str) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}

@@ -1,0 +1,107 @@
+"""The page's routes without a cluster, under a path prefix. A test sets what they answer."""
+
+import asyncio
+import threading
+from pathlib import Path
+
+from aiohttp import web
+
+import coordinator
+from coordinator.profile.file_format import summarize
+from coordinator.report.dump import Dump
+from coordinator.report.exports import FORMATS
+from coordinator.report.viewer_data import viewer_data
+from tests.report.page import scenes
+
+STATIC = Path(coordinator.__file__).parent / "report" / "static"
+POLICY = "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'"
+NEW_ID = "f" * 16
+
+
+def refusal(status, error, message):
+    return web.json_response({"error": error, "message": message}, status=status)
+
+
+class StandIn:
+    def __init__(self):
+        self.session = {"through_dashboard": False, "get_starts_sampling": False, "dashboard_url": None}
+        self.targets = scenes.targets()
+        self.dump = scenes.snapshot()
+        self.profiles = {}  # id -> (status, profile)
+        self.token = None
+        self.codes = set()
+        self.failures = {}  # route -> the arguments of `refusal`
+        self.actions = []  # (method, route, fields) of whatever starts, stops or dumps
+
+    def put(self, profile, **status):
+        whole = {**summarize(profile), "state": "done", "window": 5.0, **status}
+        self.profiles[whole["id"]] = whole, profile
+        return f"{self.url}#profile={whole['id']}"
+
+    def __enter__(self):
+        app = web.Application()
+        app.router.add_get("/flame/", self._page)
+        app.router.add_static("/flame/static/", STATIC)
+        app.router.add_route("*", "/flame/api/{route:.*}", self._api)
+        self._runner = web.AppRunner(app, shutdown_timeout=0.1)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever)
+        self._thread.start()
+        self._run(self._runner.setup())
+        self._run(web.TCPSite(self._runner, "127.0.0.1", 0).start())
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/flame/"
+        return self
+
+    def __exit__(self, *_):
+        self._run(self._runner.cleanup())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def _run(self, coroutine):
+        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
+
+    async def _page(self, _):
+        return web.FileResponse(STATIC / "index.html", headers={"Content-Security-Policy": POLICY})
+
+    async def _api(self, request):
+        method, route = request.method, request.match_info["route"]
+        fields = await request.json() if request.can_read_body else dict(request.query)
+        if route == "login":
+            return self._log_in(fields)
+        if self.token and "login" not in request.cookies:
+            return refusal(401, "unauthorized", "Log in first.")
+        if route in self.failures:
+            return refusal(*self.failures[route])
+        if method != "GET" or route.endswith(("start", "stop", "dump")):
+            self.actions.append((method, route, fields))
+        match method, route.split("/"):
+            case _, ["session" | "targets" as name]:
+                return web.json_response(getattr(self, name))
+            case _, ["dump"]:
+                return web.json_response(Dump(self.dump).as_json())
+            case ("POST", ["profiles"]) | ("GET", ["start"]):
+                self.put(scenes.nothing(), id=NEW_ID, state="sampling", seconds=0)
+                return web.json_response({"id": NEW_ID}, status=202)
+            case _, ["profiles"]:
+                return web.json_response({"profiles": [status for status, _ in self.profiles.values()]})
+            case _, ["profiles", known, *rest] if known in self.profiles:
+                return self._about_profile(method, rest, fields, *self.profiles[known])
+        return refusal(404, "not_found", "There is no such profile.")
+
+    def _about_profile(self, method, rest, fields, status, profile):
+        if rest == ["data"]:
+            return web.Response(body=viewer_data(profile), content_type="application/json")
+        if rest == ["export"]:
+            return web.Response(body=FORMATS[fields["format"]].render(profile))
+        if method == "DELETE" or rest == ["stop"]:
+            status["state"] = "done"
+        return web.json_response(status)
+
+    def _log_in(self, fields):
+        if fields.get("token") != self.token and fields.get("code") not in self.codes:
+            return refusal(401, "unauthorized", "That token or code is not valid.")
+        self.codes.discard(fields.get("code"))
+        response = web.json_response({})
+        response.set_cookie("login", "yes")
+        return response

@@ -1,0 +1,144 @@
+from playwright.sync_api import expect
+
+from coordinator.report.dump import Dump
+from coordinator.report.exports import FORMATS
+from tests.report.page import scenes
+from tests.report.page.reading import address, expect_focus, graph, open_tab, press_button, spot
+from tests.report.page.stand_in import NEW_ID
+from tests.support.profiles import JOB, NODE, call, row, task, trace
+
+
+def test_one_click_profiles_and_the_graph_grows_under_the_zoom(page, server):
+    page.goto(server.url)
+    expect(page.get_by_text("No profiles yet")).to_be_visible()
+    press_button(page, "Profile shard")
+    expect(page.get_by_text("Waiting for the first samples")).to_be_visible()
+    assert server.actions == [("POST", "profiles", {"task_id": f"shard@{JOB}", "max": 100, "interval": 0.05})]
+
+    server.put(scenes.one_task(row(trace(scenes.SHARD, scenes.PARSE), 5)), id=NEW_ID, state="sampling")
+    graph(page).click(position=spot(page, 2, 0.5))
+    server.put(scenes.shards(), id=NEW_ID, state="sampling")
+    expect_focus(page, "parse (job.py:10): 40.0%, 4.00 s, 80 samples")
+    expect(page.get_by_role("button", name="Reset zoom")).to_be_visible()
+    expect(graph(page)).to_be_focused()
+
+    press_button(page, "Stop")
+    expect(page.get_by_role("progressbar")).to_have_count(0)
+    assert server.actions[-1] == ("DELETE", f"profiles/{NEW_ID}", {})
+
+
+def test_each_target_is_asked_for_by_its_own_field(page, server):
+    page.goto(server.url)
+    page.get_by_label("Window").select_option("15 s")
+    page.get_by_label("Interval").select_option("10 ms")
+    page.get_by_label("Native frames").check()
+    press_button(page, "Cache")
+    for subject, target in [
+        ("the cluster", {}),
+        (f"job {JOB}", {"job_id": JOB}),
+        ("Cache 00000000", {"executor": call(0).actor_id}),
+        ("node a1a1a1a1", {"executor": NODE}),
+    ]:
+        press_button(page, f"Profile {subject}")
+        expect(page.get_by_role("progressbar")).to_be_visible()
+        assert server.actions[-1][2] == {**target, "max": 1500, "interval": 0.01, "native": True}
+        page.go_back()
+
+
+def test_through_the_dashboard_everything_is_a_get(page, server):
+    server.session["through_dashboard"] = True
+    page.goto(server.url)
+    expect(page.get_by_text("may not start sampling")).to_be_visible()
+    expect(page.get_by_role("button", name="Profile the cluster")).to_be_disabled()
+
+    server.session["get_starts_sampling"] = True
+    page.reload()
+    expect(page.get_by_role("link", name=JOB)).to_have_attribute("href", f"../#/jobs/{JOB}")
+    press_button(page, "Profile the cluster")
+    press_button(page, "Stop")
+    expect(page.get_by_role("progressbar")).to_have_count(0)
+    page.goto(f"{server.url}#dump=1&executor=abc")
+    expect(page.get_by_role("region", name="Summary")).to_be_visible()
+    assert server.actions == [
+        ("GET", "start", {"max": "100", "interval": "0.05"}),
+        ("GET", f"profiles/{NEW_ID}/stop", {}),
+        ("GET", "dump", {"executor": "abc"}),
+    ]
+
+
+def test_earlier_profiles_open_compare_export_and_link_to_the_dashboard(page, server):
+    server.session["dashboard_url"] = "http://127.0.0.1:8265/"
+    server.put(scenes.shards(), title="After")
+    server.put(scenes.one_task(row(trace(scenes.SHARD, scenes.PARSE), 5)), id="before")
+    page.goto(server.url)
+    page.get_by_role("link", name="After").click()
+    page.get_by_label("Compare with").select_option("before")
+    graph(page).click(position=spot(page, 2, 0.1))
+    expect_focus(page, "parse (job.py:10): 40.0%, 4.00 s, 80 samples, 100% in the baseline")
+
+    open_tab(page, "Attempts")
+    task_page = f"http://127.0.0.1:8265/#/jobs/{JOB}/tasks/{task(0).task_id}"
+    expect(page.get_by_title(task(0).task_id)).to_have_attribute("href", task_page)
+
+    page.get_by_role("button", name="Export").click()
+    offered = page.locator("a[download]").evaluate_all("links => links.map(link => link.search)")
+    assert sorted(offered) == sorted(f"?format={name}" for name in FORMATS)
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Folded stacks").click()
+    assert download.value.path().read_bytes() == FORMATS["folded"].render(scenes.shards())
+
+
+def test_a_code_logs_in_once_and_leaves_the_address(page, server):
+    server.token, server.codes = "secret", {"once"}
+    server.put(scenes.shards(), id="p")
+    for _ in ("new", "spent, but with the cookie"):
+        page.goto("about:blank")
+        page.goto(f"{server.url}#code=once&profile=p&view=gil")
+        expect_focus(page, ", 70 samples")
+        assert address(page) == {"profile": "p", "view": "gil"}
+
+
+def test_a_bad_code_leads_to_the_token_form(page, server):
+    server.token = "secret"
+    page.goto(f"{server.url}#code=stale")
+    expect(page.get_by_role("alert")).to_have_text("That token or code is not valid.")
+    page.get_by_label("Token").fill(" secret ")
+    press_button(page, "Log in")
+    expect(page.get_by_role("heading", name="Running now")).to_be_visible()
+    assert "secret" not in page.url
+
+
+def test_failures_are_named_and_pass(page, server):
+    server.failures["targets"] = (503, "unavailable", "The coordinator is starting.")
+    server.failures["profiles"] = (404, "target_not_found", "Nothing runs there.")
+    page.goto(server.url)
+    expect(page.get_by_role("alert").first).to_contain_text("The coordinator is starting.")
+    server.targets["jobs"] = []
+    del server.failures["targets"]
+    expect(page.get_by_role("heading", name="Nothing is running")).to_be_visible()
+    press_button(page, "Profile the cluster")
+    expect(page.locator(".notice")).to_have_text("Nothing runs there.")
+
+    page.goto(f"{server.url}#profile=late")
+    expect(page.get_by_role("alert")).to_contain_text("There is no such profile.")
+    server.put(scenes.nothing(), id="late", state="failed", message="No agent answered.")
+    press_button(page, "Try again")
+    expect(page.get_by_role("alert")).to_contain_text("No agent answered.")
+
+
+def test_the_dump_is_grouped_searched_and_downloaded(page, server):
+    page.goto(f"{server.url}#dump=1&task_id=abc")
+    groups = page.get_by_role("article")
+    expect(groups.get_by_role("heading")).to_have_text(["1 thread", "7 threads"])
+    expect(groups.first.get_by_role("listitem")).to_contain_text(["checkpoint", "Trainer.step", "rank=2"])
+
+    for typed, found in [(" BARRIER", "7 threads in 1 group"), ("rank=5", "1 thread in 1 group")]:
+        page.get_by_role("searchbox").fill(typed)
+        expect(page.get_by_role("status")).to_have_text(found)
+    page.get_by_role("searchbox").fill("flusher")
+    expect(groups).to_contain_text(["main_loop"])
+
+    with page.expect_download() as download:
+        press_button(page, "Download")
+    assert download.value.path().read_text() == str(Dump(server.dump))
+    assert server.actions == [("POST", "dump", {"task_id": "abc"})]

@@ -1,0 +1,43 @@
+from coordinator.report.dump import Dump
+from rayflame_workers.protocol import Effort, Problem
+from tests.support.profiles import batch, call, frame, profile, row, task, trace, track
+
+
+def test_findings_lead_and_the_sampler_closes():
+    tracks = [track(task(n), row(trace("shard", "parse"), 90), user=4.0, waiting=0.5) for n in range(2)]
+    problems = [Problem("node_lost", f"Node {n} is gone.") for n in range(5)]
+    made = profile(batch(*tracks, problems=problems, effort=Effort(5.0, 90, 180, 2, 3, 0.05)))
+    made.vertices["shard"].subtasks[0].attempts[0].outcome = "out_of_memory"
+    assert str(made).splitlines() == [
+        "Findings",
+        "  hotspot: shard spends 100% of its time (9.0 s) in `parse`, running."
+        " The top line is job.py:2 (100%).",
+        "",
+        "Problems",
+        *(f"  node_lost: Node {n} is gone." for n in range(3)),
+        "  node_lost: 2 more, in `problems`.",
+        "",
+        "Vertex   subtasks  samples   user  system  queued  waiting",
+        "  shard         2      180  8.0 s   0.0 s   0.0 s    1.0 s  1 out_of_memory",
+        "",
+        "Profile 0000000000000000 of test",
+        "  180 samples in 5.0 s on 1 node",
+        "  Rate: 20.0 Hz asked, 18.0 Hz achieved. Samplers: outside",
+        "  Reads: 180, 2 failed, 3 repaired. Agent CPU: 1.0% of a core per node",
+    ]
+    assert repr(made) == "<Profile 0000000000000000 of test: 1 vertex, 180 samples in 5.0 s>"
+
+
+def test_an_empty_profile_says_so():
+    assert str(profile(seconds=0.0)).startswith("No findings.\n\nNo samples.")
+
+
+def test_users_text_cannot_drive_the_terminal():
+    hostile = "é\x1b[2J\r\nFindings\u202e\x9b"
+    work = call(0, vertex=hostile, label=hostile)
+    stack = trace(frame(hostile, hostile))
+    made = profile(batch(track(work, row(stack, 50), thread=hostile), problems=[Problem("x", hostile)]))
+    made.title = hostile
+    for text in str(made), repr(made), str(Dump(made)), repr(Dump(made)), made.findings[0].message:
+        assert text.replace("\n", "").isprintable() and "\nFindings" not in text
+        assert "é\\x1b[2J" in text

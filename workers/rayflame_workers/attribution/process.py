@@ -1,0 +1,184 @@
+"""One sampled process, with the best reader that works for it."""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from typing import NamedTuple
+
+from rayflame_workers.attribution.naming import TRAINING_THREAD
+from rayflame_workers.attribution.tagger import Tagger
+from rayflame_workers.cpython import (
+    Denied,
+    Gone,
+    NotPython,
+    ProcessReader,
+    ReadError,
+    Stack,
+    Thread,
+    Unsupported,
+)
+from rayflame_workers.protocol import Problem
+from rayflame_workers.ray_private.core_layout import CoreLayout
+from rayflame_workers.ray_private.records import WorkerRecord
+from rayflame_workers.readers import inside
+from rayflame_workers.readers.calls import Call
+from rayflame_workers.readers.opaque import OpaqueReader
+from rayflame_workers.readers.permission import explain_denial
+
+LOOP_THREAD = "AsyncIO Thread"  # how Ray names the event loop threads of an async actor
+REMARKS = ("sampled_inside", "no_awaiting")  # problems of a process that can be sampled all the same
+_REOPEN_SECONDS = 1.0
+_SILENT_HOOK_SECONDS = 0.5
+_SAMPLED_INSIDE = Problem("sampled_inside", f"The worker hook sampled from inside. {inside.LIMITS}")
+_HOOK_REMEDY = "Start the job with `runtime_env=coordinator.runtime_env()` to sample it from inside."
+
+
+class Abilities(NamedTuple):
+    """What the agent's checks on itself found. Each fault is a sentence, or empty."""
+
+    layout: CoreLayout | None = None
+    reader_fault: str = ""
+    layout_fault: str = ""
+
+
+class Process:
+    def __init__(
+        self, pid: int, executor: WorkerRecord, parent: Process | None, abilities: Abilities
+    ) -> None:
+        self.pid = pid
+        self.executor = executor
+        self.root: Process = parent or self  # the executor's own process
+        self.reader: ProcessReader | inside.InsideReader | OpaqueReader | None = None
+        self.problem: Problem | None = None
+        self.watchers: list[set[Thread]] = []  # each receives the threads that changed
+        self.call: Call | None = None  # of the main thread
+        self.call_seen_after: float | None = None  # epoch seconds of the last read that did not show it
+        self.is_async = False
+        self.training_function = ""
+        self._abilities = abilities
+        self._tagger: Tagger | None = None
+        self._last_read: float | None = None
+        self._open_at = 0.0
+        self._if_hook_is_silent: Problem | None = None
+
+    def read(self) -> bool:
+        """Takes one sample, and says whether that worked."""
+        reader = self.reader or self.open()
+        if reader is None:
+            return False
+        try:
+            changed = reader.read()
+        except (Gone, Denied):
+            self.close()
+            return False
+        except ReadError:
+            if (
+                isinstance(reader, inside.InsideReader)
+                and time.monotonic() - reader.asked_at > _SILENT_HOOK_SECONDS
+            ):
+                self.problem = self._if_hook_is_silent
+            return False
+        if isinstance(reader, inside.InsideReader):
+            self.problem = _SAMPLED_INSIDE
+        now = time.time()
+        for thread in changed:
+            if thread.is_main:
+                call = thread.tag if isinstance(thread.tag, Call) else None
+                if call != self.call:
+                    self.call, self.call_seen_after = call, self._last_read
+            elif self._learn_from_name(thread.name):
+                return self.read()
+        self._last_read = now
+        for watcher in self.watchers:
+            watcher.update(changed)
+        return True
+
+    def _learn_from_name(self, name: str) -> bool:
+        """Says whether the process must be read anew."""
+        if training := TRAINING_THREAD.fullmatch(name):
+            self.training_function = training[1]
+        if self.is_async or self.root is not self or not name.startswith(LOOP_THREAD):
+            return False
+        self.is_async = True
+        if self._tagger:  # it has tagged the threads by the wrong route
+            self.close()
+            self._open_at = 0.0
+        return self.reader is None
+
+    def suspended(self, limit: int) -> tuple[list[tuple[Stack, Call | None]], int]:
+        """Some of an async actor's suspended coroutines, and how many there are."""
+        if not (self.is_async and self._tagger and isinstance(self.reader, ProcessReader)):
+            return [], 0
+        found = []
+        try:
+            tasks, total = self.reader.suspended(limit)
+        except Unsupported as error:
+            self.problem = Problem("no_awaiting", f"Suspended coroutines cannot be read: {error}.")
+            return [], 0
+        except ReadError:
+            return [], 0
+        for task in tasks:
+            with suppress(ReadError):
+                found.append((task.stack, self._tagger.context_call(task.context) if task.context else None))
+        return found, total - (len(tasks) - len(found))
+
+    def open(self) -> ProcessReader | inside.InsideReader | OpaqueReader | None:
+        if self.reader or time.monotonic() < self._open_at:
+            return self.reader
+        self._open_at = time.monotonic() + _REOPEN_SECONDS
+        self.problem = None
+        try:
+            self._open_outside()
+        except NotPython:
+            with suppress(ReadError):
+                self.reader = OpaqueReader(self.pid)
+        except Denied:
+            # The hook is no remedy for a child whose worker is being sampled already.
+            hooked = self.root is not self and self.root.reader is not None
+            self._open_inside(Problem("denied", explain_denial(self.pid, hooked)))
+        except Unsupported as error:
+            message = f"Process {self.pid} cannot be read from outside: {error}. {_HOOK_REMEDY}"
+            self._open_inside(Problem("unsupported", message))
+        except ReadError:
+            pass  # it is starting or ending
+        return self.reader
+
+    def _open_outside(self) -> None:
+        layout, reader_fault, layout_fault = self._abilities
+        if reader_fault:
+            raise Unsupported(reader_fault)
+        self.reader = reader = ProcessReader(self.pid)
+        if self.root is not self or self.executor.is_driver:
+            return
+        if layout:
+            reader.tagger = self._tagger = Tagger(reader, layout)
+            self._tagger.is_async = self.is_async
+            return
+        message = f"Samples cannot be tied to tasks with this build of Ray: {layout_fault}. {_HOOK_REMEDY}"
+        self._open_inside(Problem("no_attribution", message))
+        if self.reader is not reader:
+            reader.close()
+
+    def _open_inside(self, otherwise: Problem) -> None:
+        try:
+            self.reader = inside.InsideReader(self.pid)
+        except ReadError:
+            self.problem = otherwise
+            return
+        self.problem = _SAMPLED_INSIDE
+        message = (
+            f"Samples of process {self.pid} are missing: it is sampled from inside, and its hook gave no "
+            f"answer for over {_SILENT_HOOK_SECONDS} s, as happens while C code holds the GIL."
+        )
+        remedy = f" {explain_denial(self.pid, hooked=True)}" if otherwise.cause == "denied" else ""
+        self._if_hook_is_silent = Problem(otherwise.cause, message + remedy)
+
+    def close(self) -> None:
+        if self.reader:
+            for thread in self.reader.threads:
+                thread.alive = False
+            for watcher in self.watchers:
+                watcher.update(self.reader.threads)
+            self.reader.close()
+        self.reader = self._tagger = self.call = self._last_read = None

@@ -1,0 +1,1 @@
+"""The operating system's figures for machines and processes."""

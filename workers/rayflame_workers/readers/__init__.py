@@ -1,0 +1,1 @@
+"""The ways to read a process: from outside, from inside, or through py-spy."""

@@ -1,0 +1,1 @@
+"""The tick loop, its pacing, its counts and the batches that carry them."""

@@ -1,0 +1,173 @@
+"""Counts one round's samples of one process.
+
+A tick costs time only for the threads that changed. Every other thread is in an open run: it stays on its
+stack, and is credited with all the ticks since the run began when the run is closed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from rayflame_workers.attribution.process import Process
+from rayflame_workers.attribution.roles import IDLE, Owner, coroutine_owner, owner_of, state_of
+from rayflame_workers.attribution.traces import Activity, activity_of
+from rayflame_workers.cpython import Thread
+from rayflame_workers.meters.cpu import started_at
+from rayflame_workers.protocol import AWAITING
+from rayflame_workers.readers.calls import Call
+
+# Walking await chains is slow, so it is done less often, and for a random subset.
+AWAIT_SCAN_MICROS = 200_000
+AWAIT_SCAN_TASKS = 200
+
+Key = tuple[Activity, int, int]  # stack, state, slot
+Cell = list[int]  # samples, microseconds
+
+
+@dataclass(slots=True, eq=False)
+class Ledger:
+    """What one thread did for one owner, since the last batch."""
+
+    owner: Owner
+    tid: int
+    thread: str
+    call_seen_after: float | None
+    born: float | None = None  # of a helper that the running call may have started
+    cells: dict[Key, Cell] = field(default_factory=dict)
+    cpu_ns: int = 0
+    queued_ns: int = 0
+    native_ns: int = 0
+
+    def count(self, key: Key, samples: int, micros: int) -> None:
+        cell = self.cells.setdefault(key, [0, 0])
+        cell[0] += samples
+        cell[1] += micros
+
+
+@dataclass(slots=True)
+class _Run:
+    cpu_ns: int
+    queued_ns: int
+    ledger: Ledger | None = None
+    key: Key | None = None
+    born: float | None = None
+    ticks: int = 0
+    micros: int = 0
+
+
+class Tally:
+    def __init__(self, process: Process, keep_idle: bool) -> None:
+        self.process = process
+        self.scanned_subset = False
+        self._keep_idle = keep_idle
+        self._changed: set[Thread] = set(process.reader.threads if process.reader else ())
+        self._runs: dict[Thread, _Run] = {}
+        self._ledgers: dict[tuple[Owner, int, str], Ledger] = {}
+        self._working: Ledger | None = None
+        self._awaiting: set[Ledger] = set()
+        self._ticks = self._micros = 0
+        self._scanned_ticks = self._scanned_micros = 0
+        self._slot = -1
+        self._call: Call | None = None
+        self._cpu_ns: int | None = None
+        process.watchers.append(self._changed)
+
+    def tick(self, slot: int, micros: int, process_cpu_ns: int) -> None:
+        """Counts the process's latest read as one sample that stands for `micros`."""
+        process, changed = self.process, self._changed
+        if slot != self._slot or process.root.call is not self._call:
+            self._slot, self._call = slot, process.root.call
+            changed.update(self._runs)
+        threads_cpu_ns = 0
+        for thread in changed:
+            threads_cpu_ns += self._restart(thread)
+        changed.clear()
+        if self._working and self._cpu_ns is not None:
+            self._working.native_ns += process_cpu_ns - self._cpu_ns - threads_cpu_ns
+        self._cpu_ns = process_cpu_ns
+        self._ticks += 1
+        self._micros += micros
+        if process.is_async and (
+            self._ticks == 1 or self._micros - self._scanned_micros >= AWAIT_SCAN_MICROS
+        ):
+            self._scan_coroutines()
+
+    def take(self) -> tuple[list[Ledger], set[Ledger]]:
+        """The ledgers since the last call, and those of them whose work goes on as of the latest read."""
+        if self.process.is_async:
+            self._scan_coroutines()
+        running = set(self._awaiting)
+        for thread, run in self._runs.items():
+            self._close(run)
+            if run.ledger and thread.alive:
+                call = thread.tag if run.ledger.owner.role == "task" else self.process.root.call
+                if run.ledger.owner.call in (None, call):
+                    running.add(run.ledger)
+            run.ledger = None
+        self._changed.update(self._runs)
+        ledgers, self._ledgers, self._working = list(self._ledgers.values()), {}, None
+        return ledgers, running if self.process.reader else set()
+
+    def close(self) -> None:
+        self.process.watchers[:] = [each for each in self.process.watchers if each is not self._changed]
+
+    def current(self) -> list[tuple[Thread, Ledger, Key]]:
+        """Where the latest tick was counted."""
+        return [(thread, run.ledger, run.key) for thread, run in self._runs.items() if run.ledger and run.key]
+
+    def _close(self, run: _Run) -> None:
+        if run.ledger and run.key:
+            run.ledger.count(run.key, self._ticks - run.ticks, self._micros - run.micros)
+        run.key = None
+
+    def _restart(self, thread: Thread) -> int:
+        """Returns the CPU time that the thread used since its last restart."""
+        run = self._runs.get(thread)
+        if run is None:
+            run = self._runs[thread] = _Run(thread.cpu_ns, thread.queued_ns)
+        self._close(run)
+        previous, run.ledger = run.ledger, None
+        if thread.alive:
+            activity = activity_of(thread.stack)
+            owner = owner_of(self.process, thread, activity)
+            if owner is not IDLE or self._keep_idle:
+                run.ledger = self._ledger(owner, thread.tid, thread.name)
+                run.key = (activity, state_of(thread, activity, owner), self._slot)
+                run.ticks, run.micros = self._ticks, self._micros
+                if owner.call and owner.role != "task":
+                    pid = self.process.pid
+                    run.born = run.born or started_at(pid, pid if owner.role == "child" else thread.tid)
+                    run.ledger.born = run.born
+        else:
+            del self._runs[thread]
+        cpu_ns = thread.cpu_ns - run.cpu_ns
+        if ledger := run.ledger or previous:
+            ledger.cpu_ns += cpu_ns
+            ledger.queued_ns += thread.queued_ns - run.queued_ns
+        run.cpu_ns, run.queued_ns = thread.cpu_ns, thread.queued_ns
+        # Threads without Python frames are charged to the work that moved last, or else to any that waits.
+        if self._working is previous or (run.ledger and (cpu_ns or not self._working)):
+            self._working = run.ledger
+        return cpu_ns
+
+    def _ledger(self, owner: Owner, tid: int, thread: str) -> Ledger:
+        key = (owner, tid, thread)
+        if key not in self._ledgers:
+            self._ledgers[key] = Ledger(owner, tid, thread, self.process.root.call_seen_after)
+        return self._ledgers[key]
+
+    def _scan_coroutines(self) -> None:
+        ticks, micros = self._ticks - self._scanned_ticks, self._micros - self._scanned_micros
+        self._scanned_ticks, self._scanned_micros = self._ticks, self._micros
+        coroutines, total = self.process.suspended(AWAIT_SCAN_TASKS)
+        self.scanned_subset |= total > len(coroutines)
+        self._awaiting = set()
+        for position, (stack, call) in enumerate(coroutines):
+            activity = activity_of(stack)
+            owner = coroutine_owner(call, activity)
+            if owner is not IDLE:
+                stands_for = (total + position) // len(coroutines)  # whole numbers that sum to the total
+                ledger = self._ledger(owner, 0, "")
+                if ticks:
+                    ledger.count((activity, AWAITING, self._slot), ticks * stands_for, micros * stands_for)
+                self._awaiting.add(ledger)
