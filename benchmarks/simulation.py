@@ -11,7 +11,7 @@ import ray
 from coordinator.head.actor import Coordinator
 from coordinator.head.rounds.agents import AgentPool
 from coordinator.head.rounds.book import batch_seconds
-from coordinator.head.rounds.runner import Workshop
+from coordinator.head.rounds.workshop import Workshop
 from coordinator.remote.metrics import published_durations
 from rayflame_workers import protocol
 from rayflame_workers.agent import Agent

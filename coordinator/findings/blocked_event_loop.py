@@ -15,12 +15,12 @@ from coordinator.findings.survey import ACTIVE, Activity, Strand, Survey
 from coordinator.profile.places import Place
 from coordinator.profile.wording import duration
 from rayflame_workers.protocol import AWAITING, IN_LOOP, SLOT_SECONDS
+from rayflame_workers.ray_private import names
 
 _LEAST_SAMPLES = 5
 _LEAST_WINDOW_SHARE = 0.15
 _LONG_STEP_SECONDS = 0.2
 _FULL = 0.9  # of a time bucket
-_PLAIN_METHOD_FILE = "ray/_private/async_compat.py"  # where Ray puts a plain `def` on the loop
 
 Hold = tuple[Place, int, int]  # place, bucket, microseconds
 
@@ -104,4 +104,4 @@ def _long_steps(
 def _is_plain(survey: Survey, strand: Strand) -> bool:
     table = survey.profile.stacks
     stack = next(row[0] for row in strand.track if row[1] & IN_LOOP and survey.places[row[0]].is_own)
-    return any(frame.file == _PLAIN_METHOD_FILE for frame, _ in table.trace(stack, ray_frames=True))
+    return any(frame.file == names.PLAIN_METHOD_FILE for frame, _ in table.trace(stack, ray_frames=True))

@@ -18,11 +18,11 @@ from coordinator.head.flink.route import FlinkRoute
 from coordinator.head.history.folder import History, default_folder
 from coordinator.head.history.library import Flight, Library
 from coordinator.head.rounds.agents import AgentPool
-from coordinator.head.rounds.book import Plan
-from coordinator.head.rounds.runner import Workshop
+from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets import lookup as targets
 from coordinator.head.targets.catalog import describe_targets
 from coordinator.head.targets.finder import Finder, ask_ray
+from coordinator.head.targets.plan import Plan
 from coordinator.profile import file_format
 from coordinator.remote import launch
 from coordinator.remote.metrics import PublishedFigures, published_durations
@@ -50,7 +50,7 @@ class Coordinator:
         self._history = History(folder, settings.history_mb * 2**20, settings.history_days * 86400)
         self._history.prune()
         self._library = Library(self._shop, self._history)
-        self._finder = Finder(self._shop, self._library)
+        self._finder = Finder(self._shop.cluster, self._shop.durations, self._library.sample)
         self._flink = FlinkRoute(self._shop, self._library)
         self._figures = PublishedFigures()
         self._chores = asyncio.get_running_loop().create_task(self._do_chores())

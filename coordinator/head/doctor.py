@@ -6,7 +6,7 @@ import asyncio
 from typing import Any
 
 from coordinator.head.rounds.agents import AgentFailed
-from coordinator.head.rounds.runner import Workshop
+from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets.finder import ask_ray
 from rayflame_workers.protocol import Selection
 from rayflame_workers.ray_private.records import NodeRecord

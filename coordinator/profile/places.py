@@ -13,6 +13,7 @@ from functools import cached_property
 
 from coordinator.profile.stacks import Location, StackTable
 from rayflame_workers.protocol import Frame
+from rayflame_workers.ray_private import names
 
 
 class Wait(IntEnum):
@@ -32,12 +33,11 @@ _WAIT_WORDS = re.compile(r"(^|_)a?wait")
 _INPUT_CALLS = {
     ("queue.py", "get"),
     ("multiprocessing/queues.py", "get"),
-    ("ray/util/queue.py", "get"),
+    names.QUEUE_GET,
     ("asyncio/queues.py", "get"),
     ("socket.py", "accept"),
     ("socketserver.py", "serve_forever"),
 }
-_RAY_API = "ray/_private/worker.py"
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Place:
         if not self.outside:
             return ""
         called = self.table.frames[self.outside[0]]
-        if called.file == _RAY_API and called.function in ("get", "wait", "put"):
+        if called.file == names.API_FILE and called.function in ("get", "wait", "put"):
             return f"ray.{called.function}"
         return called.function
 
@@ -80,9 +80,9 @@ class Place:
     @property
     def chain(self) -> str:
         """The way from the task's function down, such as "`load` > `Event.wait` at train.py:41"."""
-        names = [*dict.fromkeys(self.table.frames[at.frame].function for at in self.path[1:] or self.path)]
-        names = [f"`{name}`" for name in (*names[:1], *names[1:][-2:], self.call) if name]
-        return f"{' > '.join(names)} at {self.position}"
+        steps = [*dict.fromkeys(self.table.frames[at.frame].function for at in self.path[1:] or self.path)]
+        steps = [f"`{name}`" for name in (*steps[:1], *steps[1:][-2:], self.call) if name]
+        return f"{' > '.join(steps)} at {self.position}"
 
     @cached_property
     def frames(self) -> frozenset[int]:
@@ -154,7 +154,7 @@ def _wait_of(frame: Frame) -> Wait:
     name = frame.function.rpartition(".")[2].lower()
     if (frame.file, name) in _INPUT_CALLS:
         return Wait.INPUT
-    if frame.file == _RAY_API and name in ("get", "wait"):
+    if frame.file == names.API_FILE and name in ("get", "wait"):
         return Wait.PEERS
     if _PEER_WORDS.search(name) or "barrier." in frame.function.lower():
         return Wait.PEERS

@@ -6,27 +6,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rayflame_workers.protocol import Frame, Trace
+from rayflame_workers.ray_private import names
 
 # Frames that only pass a call on. Matched by file and unqualified name, since 3.10 has no other.
 _WRAPPERS = {
-    ("ray/_private/workers/default_worker.py", "<module>"),
-    ("ray/_private/worker.py", "main_loop"),
-    ("ray/_private/function_manager.py", "actor_method_executor"),
-    ("ray/_private/async_compat.py", "wrapper"),
-    ("ray/_private/auto_init_hook.py", "auto_init_wrapper"),
-    ("ray/_private/client_mode_hook.py", "wrapper"),
-    ("ray/util/tracing/tracing_helper.py", "_resume_span"),
-    ("ray/util/tracing/tracing_helper.py", "_function_with_tracing"),
+    *names.WRAPPERS,
     ("threading.py", "_bootstrap"),
     ("threading.py", "_bootstrap_inner"),
     ("threading.py", "run"),
-}
-# Ray's work around a task. These frames stay above user code, to say why that code runs.
-_TASK_CHORES = {
-    ("ray/_private/worker.py", "deserialize_objects"),
-    ("ray/_private/serialization.py", "serialize"),
-    ("ray/_private/function_manager.py", "get_execution_info"),
-    ("ray/_private/function_manager.py", "load_actor_class"),
 }
 
 
@@ -57,7 +44,8 @@ class StackTable:
         kept = tuple(at for at in whole if _short_name(self.frames[at.frame]) not in _WRAPPERS)
         for depth, at in enumerate(kept):
             frame = self.frames[at.frame]
-            if frame.kind in ("user", "library") or _short_name(frame) in _TASK_CHORES:
+            # Ray's chores stay above user code, to say why that code runs.
+            if frame.kind in ("user", "library") or _short_name(frame) in names.TASK_CHORES:
                 return kept[depth:]
         return kept or whole[-1:]
 

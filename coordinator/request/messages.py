@@ -8,6 +8,7 @@ from typing import Any
 import ray
 
 from coordinator.request import limits, parsing
+from rayflame_workers.ray_private import session
 from rayflame_workers.ray_private.records import ACTOR_ID_DIGITS, JOB_ID_DIGITS, LONG_ID_DIGITS
 
 DEFAULT_MAX = 100
@@ -41,7 +42,9 @@ class ProfileExecutor:
 
     def __post_init__(self) -> None:
         executor = (
-            self.executor._actor_id if isinstance(self.executor, ray.actor.ActorHandle) else self.executor
+            session.actor_id_of(self.executor)
+            if isinstance(self.executor, ray.actor.ActorHandle)
+            else self.executor
         )
         is_id = isinstance(executor, ray.ActorID | ray.WorkerID | ray.NodeID)
         _normalise(self, executor=parsing.parse_id("executor", executor.hex() if is_id else executor))

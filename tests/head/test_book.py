@@ -5,7 +5,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from coordinator.head.rounds.book import CATCH_UP_SECONDS, GRACE_SECONDS, LEASE_SECONDS, Plan, RoundBook
+from coordinator.head.rounds.book import CATCH_UP_SECONDS, GRACE_SECONDS, LEASE_SECONDS, RoundBook
+from coordinator.head.targets.plan import Plan
 from coordinator.request.errors import Busy, Unavailable
 from coordinator.request.limits import MAX_ROUNDS
 from rayflame_workers.protocol import SampleBatch, Selection

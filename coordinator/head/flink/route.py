@@ -7,12 +7,12 @@ import time
 
 from coordinator.head.flink import cache as flink
 from coordinator.head.history.library import Flight, Library
-from coordinator.head.rounds.book import Plan
 from coordinator.head.rounds.outcomes import ended_subtasks
-from coordinator.head.rounds.runner import Workshop
+from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets.catalog import Entry, read_catalog
 from coordinator.head.targets.finder import ask_ray, patiently
 from coordinator.head.targets.lookup import NotFoundYet, find_job, vertex_target
+from coordinator.head.targets.plan import Plan
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Vertex
 from coordinator.report import queries
 from coordinator.report.profile import Profile

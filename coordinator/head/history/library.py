@@ -12,8 +12,9 @@ from typing import Any, TypeVar
 from cachetools import LRUCache
 
 from coordinator.head.history.folder import PROFILE_ID, History, failed_status
-from coordinator.head.rounds.book import Plan
-from coordinator.head.rounds.runner import Runner, Workshop
+from coordinator.head.rounds.runner import Runner
+from coordinator.head.rounds.workshop import Workshop
+from coordinator.head.targets.plan import Plan
 from coordinator.profile import file_format
 from coordinator.profile.model import ProfileData
 from coordinator.report.profile import Profile
@@ -61,6 +62,10 @@ class Library:
             flight.result = asyncio.create_task(self._fly(flight.runner))
             flight.result.add_done_callback(lambda task: task.cancelled() or task.exception())
         return self.flights[round_.id]
+
+    async def sample(self, plan: Plan) -> Profile:
+        """As `launch`, and waits for the result."""
+        return await asyncio.shield(self.launch(plan).result)
 
     async def find_id(self, prefix: str) -> str:
         if PROFILE_ID.fullmatch(prefix):

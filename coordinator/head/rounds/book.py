@@ -19,9 +19,10 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache, TTLCache
 
+from coordinator.head.targets.plan import Plan
 from coordinator.request.errors import Busy, Unavailable
 from coordinator.request.limits import MAX_ROUNDS
-from rayflame_workers.protocol import BATCH_SECONDS, SampleBatch, SampleRequest, Selection
+from rayflame_workers.protocol import BATCH_SECONDS, SampleBatch, SampleRequest
 
 LEASE_SECONDS = 4 * BATCH_SECONDS
 GRACE_SECONDS = 5.0  # for the last batches
@@ -34,28 +35,6 @@ COUNTERS = ("rounds", "joins", "expiries", "late_replies", "duplicate_replies", 
 def batch_seconds(nodes: int) -> float:
     """Much of a batch's cost is fixed, so a large cluster sends fewer."""
     return BATCH_SECONDS if nodes <= _MANY_NODES else 2 * BATCH_SECONDS
-
-
-class Plan(NamedTuple):
-    """A request with its target found. Equal plans share a round."""
-
-    title: str
-    selection: Selection
-    interval: float
-    max: int | None  # None: a recording
-    native: bool = False
-    cpu_budget: float = 0.5
-    node_id: str | None = None
-    dump: bool = False
-
-    @property
-    def covers_whole_vertices(self) -> bool:
-        selection = self.selection
-        return not (self.node_id or selection.task_ids or selection.actor_id or selection.worker_id)
-
-    @property
-    def window(self) -> float:
-        return math.inf if self.max is None else self.max * self.interval
 
 
 @dataclass

@@ -5,20 +5,17 @@ from __future__ import annotations
 import asyncio
 import time
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from coordinator.head.rounds import outcomes
-from coordinator.head.rounds.book import Plan
+from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets.catalog import count_pending
 from coordinator.head.targets.exit_causes import SENTENCES, node_cause
+from coordinator.head.targets.plan import Plan
 from coordinator.head.targets.whereabouts import Watch
 from coordinator.profile.merge import Merger
 from coordinator.profile.model import Node, ProfileData, Vertex
 from rayflame_workers.protocol import Problem
 from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
-
-if TYPE_CHECKING:
-    from coordinator.head.rounds.runner import Workshop
 
 _REMEDIES = {
     "agent_lost": "Its log is with the node's other worker logs.",

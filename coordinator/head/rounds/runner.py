@@ -6,22 +6,19 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from coordinator.head.rounds.agents import AgentFailed, AgentLink, AgentPool
-from coordinator.head.rounds.book import Round, RoundBook, batch_seconds
+from coordinator.head.rounds.agents import AgentFailed, AgentLink
+from coordinator.head.rounds.book import Round, batch_seconds
 from coordinator.head.rounds.conclusion import Aftermath, conclude
-from coordinator.head.rounds.numbering import Numbering
+from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets.whereabouts import Watch, Whereabouts
 from coordinator.profile.merge import Merger
 from coordinator.profile.model import ProfileData
-from coordinator.remote.metrics import Durations
 from coordinator.request.errors import Unavailable
 from rayflame_workers import protocol
-from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
+from rayflame_workers.ray_private.cluster import NoAnswer
 from rayflame_workers.ray_private.records import NodeRecord
 
 READY_SECONDS = 15.0  # the longest wait for agents before the window opens without them
@@ -29,25 +26,7 @@ _UNWANTED_SECONDS = 20.0  # then a node leaves a long round, so that it can scal
 _POLL_SECONDS = 0.2
 _LATE_SECONDS = 0.5
 _TRIES_PER_NODE = 3
-_BATCHES_AT_ONCE = 2  # more would crowd other calls out of the event loop
 _T = TypeVar("_T")
-
-
-@dataclass
-class Workshop:
-    """What all rounds share."""
-
-    cluster: Cluster
-    agents: AgentPool
-    durations: Durations
-    book: RoundBook = field(default_factory=lambda: RoundBook(time.monotonic))
-    numbering: Numbering = field(default_factory=Numbering)
-    # One thread touches unfinished profiles, so that they need no lock and the event loop stays free.
-    merge_thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
-    intake: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_BATCHES_AT_ONCE))
-
-    async def in_merge_thread(self, function: Callable[..., _T], *arguments: Any) -> _T:
-        return await asyncio.get_running_loop().run_in_executor(self.merge_thread, function, *arguments)
 
 
 class Runner:

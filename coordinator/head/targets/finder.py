@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from coordinator.head.history.library import Library
-from coordinator.head.rounds.book import Plan
-from coordinator.head.rounds.runner import Workshop
-from coordinator.head.targets import lookup as targets
+from coordinator.head.targets import lookup
+from coordinator.head.targets.plan import Plan
 from coordinator.head.targets.whereabouts import SMALL_CLUSTER_NODES
+from coordinator.profile.model import ProfileData
+from coordinator.remote.metrics import Durations
 from coordinator.request.errors import Unavailable
 from coordinator.request.messages import DEFAULT_INTERVAL, ProfileTask, Request
 from rayflame_workers.protocol import NAMESPACE, Selection
+from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
 
 _RETRY_SECONDS = 0.2
@@ -30,20 +31,23 @@ async def ask_ray(function: Callable[..., _T], *arguments: Any) -> _T:
 
 
 async def patiently(
-    function: Callable[..., _T], *arguments: Any, seconds: float = targets.EVENT_LAG_SECONDS
+    function: Callable[..., _T], *arguments: Any, seconds: float = lookup.EVENT_LAG_SECONDS
 ) -> _T:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with suppress(targets.NotFoundYet):
+        with suppress(lookup.NotFoundYet):
             return await ask_ray(function, *arguments)
         await asyncio.sleep(_RETRY_SECONDS)
     return await ask_ray(function, *arguments)
 
 
 class Finder:
-    def __init__(self, shop: Workshop, library: Library) -> None:
-        self._shop = shop
-        self._library = library
+    def __init__(
+        self, cluster: Cluster, durations: Durations, sample: Callable[[Plan], Awaitable[ProfileData]]
+    ) -> None:
+        self._cluster = cluster
+        self._durations = durations
+        self._sample = sample
         self._finding: dict[Request, asyncio.Task[Plan]] = {}
 
     async def plan(self, request: Request) -> Plan:
@@ -54,30 +58,29 @@ class Finder:
         return await asyncio.shield(self._finding[request])
 
     async def _find(self, request: Request) -> Plan:
-        cluster = self._shop.cluster
-        with self._shop.durations.timed("find_targets"):
-            with suppress(targets.NotFoundYet):
-                return await ask_ray(targets.make_plan, cluster, request)
+        cluster = self._cluster
+        with self._durations.timed("find_targets"):
+            with suppress(lookup.NotFoundYet):
+                return await ask_ray(lookup.make_plan, cluster, request)
             may_be_vertex = isinstance(request, ProfileTask) and isinstance(request.task_id, str)
-            seen: list[targets.VertexKey] = []
+            seen: list[lookup.VertexKey] = []
             # Two kinds of work have their names only in their threads, and those are slow to look at.
             if may_be_vertex and await ask_ray(_has_train_workers, cluster):
                 seen = await self._look_at_threads()
             try:
-                return await patiently(targets.make_plan, cluster, request, seen)
-            except targets.NotFoundYet:
+                return await patiently(lookup.make_plan, cluster, request, seen)
+            except lookup.NotFoundYet:
                 if seen or not (may_be_vertex and await ask_ray(_has_unrecorded_tasks, cluster)):
                     raise
-            return await ask_ray(targets.make_plan, cluster, request, await self._look_at_threads())
+            return await ask_ray(lookup.make_plan, cluster, request, await self._look_at_threads())
 
-    async def _look_at_threads(self) -> list[targets.VertexKey]:
-        flight = self._library.launch(Plan("cluster", Selection(), DEFAULT_INTERVAL, 1, dump=True))
-        profile = await asyncio.shield(flight.result)
+    async def _look_at_threads(self) -> list[lookup.VertexKey]:
+        profile = await self._sample(Plan("cluster", Selection(), DEFAULT_INTERVAL, 1, dump=True))
         return [(each.job_id, each.name) for each in profile.vertices.values() if each.kind != "ray"]
 
 
 def _has_train_workers(cluster: Cluster) -> bool:
-    return any(actor.class_name == "RayTrainWorker" for actor in cluster.actors())
+    return any(actor.class_name == names.TRAIN_WORKER for actor in cluster.actors())
 
 
 def _has_unrecorded_tasks(cluster: Cluster) -> bool:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from coordinator.head.rounds.book import Plan
 from coordinator.head.targets.catalog import read_catalog
+from coordinator.head.targets.plan import Plan
 from coordinator.request.errors import TargetNotFound
 from coordinator.request.messages import ProfileCluster, ProfileExecutor, Request
 from coordinator.request.parsing import is_id_prefix

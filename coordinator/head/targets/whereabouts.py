@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from coordinator.head.rounds.book import Plan
 from coordinator.head.targets.exit_causes import explain_exit
 from coordinator.head.targets.lookup import EVENT_LAG_SECONDS, unknown_task
+from coordinator.head.targets.plan import Plan
 from rayflame_workers.attribution.naming import may_run
 from rayflame_workers.protocol import NAMESPACE, Problem, attempt_key
 from rayflame_workers.ray_private.cluster import Cluster

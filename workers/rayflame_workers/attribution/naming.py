@@ -2,17 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
 from rayflame_workers.protocol import Selection, Work
+from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.records import ActorRecord, WorkerRecord, actor_of, job_of
 from rayflame_workers.readers.calls import Call
-
-_SERVE = re.compile(r"ServeReplica:((?:.*:)?(.+))")
-_DATA = re.compile(r"MapWorker\((.*)\)")
-_TRIAL = re.compile(r".*?_[0-9a-f]{5}_\d{5}|.*?_[0-9a-f]{8}(?=_\d)")
-TRAINING_THREAD = re.compile(r"TrainingThread\((.*)\)")
 
 
 class Name(NamedTuple):
@@ -32,15 +27,15 @@ class Hints(NamedTuple):
 
 def library_name(actor: ActorRecord, hints: Hints = Hints()) -> Name | None:  # noqa: B008 (immutable)
     """For an actor of one of Ray's libraries, where all threads and calls serve one purpose."""
-    if serve := _SERVE.fullmatch(actor.class_name):
+    if serve := names.SERVE_REPLICA.fullmatch(actor.class_name):
         return Name(serve[2], "serve", serve[1], f"{serve[2]}#{actor.name.rpartition('#')[2]}")
-    if data := _DATA.fullmatch(actor.class_name):
+    if data := names.DATA_ACTOR.fullmatch(actor.class_name):
         return Name(data[1], "data", "", actor.class_name)
-    if actor.class_name == "RayTrainWorker":
+    if actor.class_name == names.TRAIN_WORKER:
         label = actor.class_name if hints.rank is None else f"rank {hints.rank}"
         return Name(hints.training_function or actor.class_name, "train", "", label)
-    if actor.class_name == "ImplicitFunc":
-        trial = _TRIAL.match(hints.directory)
+    if actor.class_name == names.TUNE_TRIAL:
+        trial = names.TRIAL_FOLDER.match(hints.directory)
         vertex = actor.repr_name or actor.class_name
         return Name(vertex, "tune", "", trial[0] if trial else vertex)
     return None
@@ -55,7 +50,7 @@ def call_name(function: str, task_name: str, actor: ActorRecord | None) -> Name:
     short = function.rpartition(".")[2]
     if actor:
         return Name(f"{actor.class_name}.{short}", "actor", "", actor_label(actor))
-    if short == "_map_task":
+    if short == names.DATA_TASK:
         return Name(task_name, "data", "", task_name)
     is_default = task_name in ("", short, function) or function.endswith(f".{task_name}")
     return Name(short, "task", function, short if is_default else task_name)

@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from typing import NamedTuple
 
-from rayflame_workers.attribution.naming import TRAINING_THREAD
 from rayflame_workers.attribution.tagger import Tagger
 from rayflame_workers.cpython import (
     Denied,
@@ -19,6 +18,7 @@ from rayflame_workers.cpython import (
     Unsupported,
 )
 from rayflame_workers.protocol import Problem
+from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.core_layout import CoreLayout
 from rayflame_workers.ray_private.records import WorkerRecord
 from rayflame_workers.readers import inside
@@ -26,7 +26,6 @@ from rayflame_workers.readers.calls import Call
 from rayflame_workers.readers.opaque import OpaqueReader
 from rayflame_workers.readers.permission import explain_denial
 
-LOOP_THREAD = "AsyncIO Thread"  # how Ray names the event loop threads of an async actor
 REMARKS = ("sampled_inside", "no_awaiting")  # problems of a process that can be sampled all the same
 _REOPEN_SECONDS = 1.0
 _SILENT_HOOK_SECONDS = 0.5
@@ -96,9 +95,9 @@ class Process:
 
     def _learn_from_name(self, name: str) -> bool:
         """Says whether the process must be read anew."""
-        if training := TRAINING_THREAD.fullmatch(name):
+        if training := names.TRAINING_THREAD.fullmatch(name):
             self.training_function = training[1]
-        if self.is_async or self.root is not self or not name.startswith(LOOP_THREAD):
+        if self.is_async or self.root is not self or not name.startswith(names.LOOP_THREAD):
             return False
         self.is_async = True
         if self._tagger:  # it has tagged the threads by the wrong route

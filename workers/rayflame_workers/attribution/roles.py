@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rayflame_workers.attribution.process import LOOP_THREAD, Process
+from rayflame_workers.attribution.process import Process
 from rayflame_workers.attribution.traces import Activity
 from rayflame_workers.cpython import TAG_CHANGED, RunState, Thread
 from rayflame_workers.protocol import DISK_WAIT, HOLDS_GIL, IN_LOOP, ON_CPU, STOPPED, WANTS_GIL
+from rayflame_workers.ray_private.names import LOOP_THREAD
 from rayflame_workers.readers.calls import Call
 
 _STATE_BITS = {

@@ -8,6 +8,7 @@ from functools import lru_cache
 
 from rayflame_workers.cpython import Code, Stack
 from rayflame_workers.protocol import Frame, Trace, mark, trace_key
+from rayflame_workers.ray_private import names
 from rayflame_workers.readers.native import NATIVE_MODULE
 
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
@@ -18,12 +19,11 @@ _UPLOADED = re.compile(r".*/(?:working_dir|py_modules)_files/[^/]+/(.*)")
 _PARKED = {
     ("concurrent/futures/thread.py", "_worker"),
     ("multiprocessing/resource_tracker.py", "main"),
-    ("ray/_private/worker.py", "main_loop"),
-    ("ray/serve/_private/replica.py", "_run_user_code_event_loop"),
+    names.MAIN_LOOP,
+    names.SERVE_LOOP,
 }
 _WAITS = {("threading.py", "wait"), ("threading.py", "_wait_for_tstate_lock"), ("threading.py", "join")}
 _WAITS |= {("threading.py", "run"), ("selectors.py", "select"), ("queue.py", "get")}
-_SERVE_LOOP = ("ray/serve/_private/replica.py", "_run_user_code_event_loop")
 # The ways into the profiler. Not the whole package, since a job may have a `coordinator` of its own.
 _ENTRIES = (
     *(f"coordinator/{name}" for name in ("remote/", "client/service.py", "client/recording.py", "cli/")),
@@ -70,7 +70,7 @@ def frame_of(code: Code) -> Frame:
             "user",
         )
     return Frame(
-        code.name, file, code.first_line, "ray" if file.startswith("ray/") or file == _HOOK else kind
+        code.name, file, code.first_line, "ray" if file.startswith(names.PACKAGE) or file == _HOOK else kind
     )
 
 
@@ -104,7 +104,7 @@ def activity_of(stack: Stack) -> Activity:
         entered_through_ray=outermost == "ray" and bool(own),
         parked=not places or places[-1] in _PARKED,
         waits=bool(places) and places[-1] in _WAITS,
-        in_serve_loop=_SERVE_LOOP in places,
+        in_serve_loop=names.SERVE_LOOP in places,
         is_profiler=_is_the_profilers(own) if own else _HOOK in dict(places),
     )
 

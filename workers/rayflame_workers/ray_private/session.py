@@ -27,6 +27,10 @@ def gcs_address(address: str) -> str:
     return str(services.canonicalize_bootstrap_address_or_die(address))
 
 
+def actor_id_of(handle: ray.actor.ActorHandle[Any]) -> str:
+    return str(handle._actor_id.hex())
+
+
 def dashboard_url() -> str | None:
     address = _internal_kv_get(b"webui:url", namespace=ray_constants.KV_NAMESPACE_DASHBOARD)
     return f"http://{address.decode().removeprefix('http://')}/" if address else None

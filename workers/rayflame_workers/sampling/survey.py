@@ -10,19 +10,12 @@ from typing import NamedTuple
 import psutil
 
 from rayflame_workers.protocol import NAMESPACE
+from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
 from rayflame_workers.ray_private.records import ActorRecord, NodeRecord, WorkerRecord
 
 SURVEY_SECONDS = 0.3
 _STALLED_RAYLET_SECONDS = 10.0
-# A driver that starts its own cluster is the parent of Ray's daemons, which are no part of its work.
-_RAY_DAEMON_PATHS = (
-    "/ray/core/",
-    "/ray/dashboard/",
-    "/ray/_private/",
-    "/ray/autoscaler/",
-    "/ray/util/client/",
-)
 
 
 class Member(NamedTuple):
@@ -114,4 +107,4 @@ def _is_ray_daemon(pid: int) -> bool:
         words = psutil.Process(pid).cmdline()[:3]
     except psutil.Error:
         return True
-    return any(path in word for word in words for path in _RAY_DAEMON_PATHS)
+    return any(path in word for word in words for path in names.DAEMON_PATHS)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ import psutil
 from rayflame_workers.attribution.naming import Hints, name_work
 from rayflame_workers.attribution.process import Process
 from rayflame_workers.protocol import NAMESPACE, Work
+from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
 from rayflame_workers.ray_private.records import ActorRecord, actor_of
 from rayflame_workers.readers.calls import Call
@@ -19,7 +19,6 @@ from rayflame_workers.sampling.tally import Ledger
 
 _CLOCK_SLACK_SECONDS = 0.015  # the kernel rounds a thread's start down to 10 ms
 _CACHE_ENTRIES = 4096
-_RANK = re.compile(rb'"world_rank": *"?(\d+)')
 
 
 class Works:
@@ -66,10 +65,10 @@ class Works:
         """The last ones found, since the worker may be gone by its last batch."""
         hints = self._hints.get(actor.actor_id, Hints())
         with suppress(psutil.Error, OSError):
-            if actor.class_name == "RayTrainWorker":
+            if actor.class_name == names.TRAIN_WORKER:
                 rank = _logged_rank(root.pid) if hints.rank is None else hints.rank
                 hints = self._hints[actor.actor_id] = Hints(root.training_function, rank)
-            elif actor.class_name == "ImplicitFunc":
+            elif actor.class_name == names.TUNE_TRIAL:
                 directory = Path(psutil.Process(root.pid).cwd()).name
                 hints = self._hints[actor.actor_id] = Hints(directory=directory)
         return hints
@@ -78,8 +77,8 @@ class Works:
 def _logged_rank(pid: int) -> int | None:
     """Train shows a worker's rank only in its structured log, where every line has it."""
     for opened in psutil.Process(pid).open_files():
-        if Path(opened.path).name.startswith("ray-train-sys-worker-"):
+        if Path(opened.path).name.startswith(names.TRAIN_WORKER_LOG):
             with open(opened.path, "rb") as log:
-                found = _RANK.search(log.read(2**16))
+                found = names.TRAIN_LOG_RANK.search(log.read(2**16))
             return int(found[1]) if found else None
     return None

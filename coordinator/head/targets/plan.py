@@ -1,0 +1,30 @@
+"""A request with its target found."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from rayflame_workers.protocol import Selection
+
+
+class Plan(NamedTuple):
+    """Equal plans share a round."""
+
+    title: str
+    selection: Selection
+    interval: float
+    max: int | None  # None: a recording
+    native: bool = False
+    cpu_budget: float = 0.5
+    node_id: str | None = None
+    dump: bool = False
+
+    @property
+    def covers_whole_vertices(self) -> bool:
+        selection = self.selection
+        return not (self.node_id or selection.task_ids or selection.actor_id or selection.worker_id)
+
+    @property
+    def window(self) -> float:
+        return math.inf if self.max is None else self.max * self.interval

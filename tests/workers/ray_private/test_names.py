@@ -1,0 +1,38 @@
+"""Ray's private names, against the installed Ray."""
+
+import re
+from pathlib import Path
+
+import pytest
+import ray
+
+from rayflame_workers.ray_private import names
+
+INSTALLED = Path(ray.__file__).parents[1]
+FUNCTIONS = {*names.WRAPPERS, *names.TASK_CHORES, names.SERVE_LOOP, names.QUEUE_GET}
+
+
+@pytest.mark.parametrize(("file", "function"), sorted(FUNCTIONS))
+def test_each_function_is_in_its_file(file, function):
+    source = (INSTALLED / file).read_text()
+    assert function == "<module>" or re.search(rf"def {function}\(", source)
+
+
+@pytest.mark.parametrize(
+    ("folder", "text"),
+    [
+        ("serve/_private", "ServeReplica:"),
+        ("data/_internal/execution", "MapWorker("),
+        ("data/_internal/execution", f"def {names.DATA_TASK}("),
+        ("train/v2", f"class {names.TRAIN_WORKER}"),
+        ("train/v2", "TrainingThread("),
+        ("train/v2", "ray-train-sys-"),
+        ("tune/trainable", f"class {names.TUNE_TRIAL}"),
+    ],
+)
+def test_each_library_has_its_name(folder, text):
+    assert any(text in path.read_text() for path in (INSTALLED / "ray" / folder).rglob("*.py"))
+
+
+def test_the_daemons_folders_exist():
+    assert [path for path in names.DAEMON_PATHS if not (INSTALLED / path.strip("/")).is_dir()] == []

@@ -1,0 +1,50 @@
+"""Ray's private file, function, class and thread names, as they show in stacks and records.
+
+A function is its import-relative file and its unqualified name, since Python 3.10 has no other.
+This module imports nothing of Ray, so saved profiles open quickly.
+"""
+
+from __future__ import annotations
+
+import re
+
+PACKAGE = "ray/"
+API_FILE = "ray/_private/worker.py"  # has `get`, `wait` and `put`
+PLAIN_METHOD_FILE = "ray/_private/async_compat.py"  # puts an async actor's plain `def` on its loop
+
+MAIN_LOOP = (API_FILE, "main_loop")
+SERVE_LOOP = ("ray/serve/_private/replica.py", "_run_user_code_event_loop")
+QUEUE_GET = ("ray/util/queue.py", "get")
+
+# These only pass a call on.
+WRAPPERS = {
+    MAIN_LOOP,
+    ("ray/_private/workers/default_worker.py", "<module>"),
+    ("ray/_private/function_manager.py", "actor_method_executor"),
+    (PLAIN_METHOD_FILE, "wrapper"),
+    ("ray/_private/auto_init_hook.py", "auto_init_wrapper"),
+    ("ray/_private/client_mode_hook.py", "wrapper"),
+    ("ray/util/tracing/tracing_helper.py", "_resume_span"),
+    ("ray/util/tracing/tracing_helper.py", "_function_with_tracing"),
+}
+# Ray's work around a task.
+TASK_CHORES = {
+    (API_FILE, "deserialize_objects"),
+    ("ray/_private/serialization.py", "serialize"),
+    ("ray/_private/function_manager.py", "get_execution_info"),
+    ("ray/_private/function_manager.py", "load_actor_class"),
+}
+# A driver that starts its own cluster is the parent of the programs in these folders.
+DAEMON_PATHS = ("/ray/core/", "/ray/dashboard/", "/ray/_private/", "/ray/autoscaler/", "/ray/util/client/")
+
+LOOP_THREAD = "AsyncIO Thread"  # begins the name of an async actor's event loop thread
+
+SERVE_REPLICA = re.compile(r"ServeReplica:((?:.*:)?(.+))")
+DATA_ACTOR = re.compile(r"MapWorker\((.*)\)")
+DATA_TASK = "_map_task"
+TRAIN_WORKER = "RayTrainWorker"
+TRAINING_THREAD = re.compile(r"TrainingThread\((.*)\)")
+TRAIN_WORKER_LOG = "ray-train-sys-worker-"
+TRAIN_LOG_RANK = re.compile(rb'"world_rank": *"?(\d+)')
+TUNE_TRIAL = "ImplicitFunc"
+TRIAL_FOLDER = re.compile(r".*?_[0-9a-f]{5}_\d{5}|.*?_[0-9a-f]{8}(?=_\d)")
