@@ -41,7 +41,10 @@ def main() -> None:
     elif task == "test":
         command = ["pytest", *arguments]
     elif task == "lint":
-        checks, command = [["ruff", "check"], ["ruff", "format", "--check"]], ["mypy"]
+        checks, command = (
+            [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports", "--no-logo"]],
+            ["mypy"],
+        )
     elif task == "bench":
         name, *arguments = arguments or ["sampling"]
         command = [f"benchmarks.{name}", *arguments]
@@ -51,8 +54,8 @@ def main() -> None:
         sys.exit("rayflame needs Python 3.10 or later.")
     install(extra)
     os.chdir(ROOT)
-    for check in checks:
-        if subprocess.run([PYTHON, "-m", *check]).returncode:
+    for program, *options in checks:
+        if subprocess.run([PYTHON.with_name(program), *options]).returncode:
             sys.exit(1)
     os.execv(PYTHON, [str(PYTHON), "-m", *command])
 

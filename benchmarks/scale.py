@@ -15,7 +15,7 @@ import ray
 import coordinator
 from benchmarks import peer
 from benchmarks.report import Report
-from benchmarks.simulation import Replayer, SimulatedCoordinator, capture
+from benchmarks.simulation import Replayer, capture
 from coordinator.remote import launch
 from coordinator.remote.settings import Settings
 from tests.support.clusters import local_cluster
@@ -35,7 +35,9 @@ class Run(NamedTuple):
 
 def run(nodes: int, replayer) -> Run:
     settings = launch.ensure_web(Settings(port=0))
-    actor = launch._create(launch.COORDINATOR, SimulatedCoordinator, (settings, nodes, replayer))
+    actor = launch.create(
+        launch.Role("coordinator", "benchmarks.simulation:SimulatedCoordinator"), settings, nodes, replayer
+    ).handle
     ray.get(actor.hello.remote())
     http, pid = Client(settings.url), own_process("SimulatedCoordinator").pid
     http.get("api/stats")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import socket
+from functools import partial
 from typing import Any, Protocol
 
 import click
@@ -13,7 +14,9 @@ import requests
 from yarl import URL
 
 from coordinator.client.service import OVERHEAD_SECONDS, connect, decode
+from coordinator.remote.calls import CoordinatorCalls
 from coordinator.remote.settings import DEFAULT_PORT
+from coordinator.report import queries
 from coordinator.report.profile import Profile
 from coordinator.request import errors
 from coordinator.request.errors import Unavailable
@@ -94,31 +97,35 @@ def _http_address(address: str) -> URL | None:
 class _ThroughRay:
     def __init__(self) -> None:
         self._service = connect()
-        self._call = self._service._call
+        self._ask = self._service._ask
 
     def targets(self) -> Any:
-        return self._call("targets")
+        return self._ask(CoordinatorCalls.targets)
 
     def history(self) -> Any:
-        return self._call("statuses")
+        return self._ask(CoordinatorCalls.statuses)
 
     def doctor(self) -> Any:
-        return self._call("doctor")
+        return self._ask(CoordinatorCalls.doctor)
 
     def dump(self, fields: Fields) -> Any:
-        return json.loads(self._call("dump", request_from_fields(fields), as_json=True))
+        return json.loads(
+            self._ask(CoordinatorCalls.dump, request_from_fields(fields), partial(queries.dump))
+        )
 
     def begin(self, fields: Fields) -> str:
-        return str(self._call("begin", request_from_fields(fields)))
+        return self._ask(CoordinatorCalls.begin, request_from_fields(fields))
 
     def status(self, profile_id: str) -> Any:
-        return self._call("status", profile_id)
+        return self._ask(CoordinatorCalls.status, profile_id)
 
     def leave(self, profile_id: str) -> None:
-        self._call("end", profile_id, if_alone=True)
+        self._ask(CoordinatorCalls.end, profile_id, if_alone=True)
 
     def fetch(self, profile_id: str) -> Profile:
-        return decode(self._call("query", profile_id, "export", format="rayflame"))
+        return decode(
+            self._ask(CoordinatorCalls.query, profile_id, partial(queries.export, format="rayflame"))
+        )
 
     def link(self, profile: Profile) -> str:
         return self._service.link(profile)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from coordinator.client.recording import Recording
 from coordinator.client.service import connect, decode
+from coordinator.remote.calls import CoordinatorCalls
+from coordinator.report import queries
 from coordinator.report.dump import Dump
 from coordinator.report.profile import Profile
 from coordinator.request.messages import (
@@ -65,7 +68,9 @@ def record(interval: float = 0.01, *, cpu_budget: float = DEFAULT_CPU_BUDGET) ->
 def dump(target: Any = None, *, native: bool = False) -> Dump:
     """Every thread of a task, a vertex, an executor or the cluster, now. `str()` of it is the report."""
     request = replace(dump_request(target), native=native)
-    return Dump(decode(connect()._call("dump", request, as_json=False)))
+    return Dump(
+        decode(connect()._ask(CoordinatorCalls.dump, request, partial(queries.export, format="rayflame")))
+    )
 
 
 def _submit(request: Request) -> Profile:

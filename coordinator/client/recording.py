@@ -9,6 +9,7 @@ from typing import Any
 import ray
 
 from coordinator.client.service import Service, connect
+from coordinator.remote.calls import CoordinatorCalls
 from coordinator.report.profile import Profile
 from coordinator.request.errors import ProfilerError
 from coordinator.request.messages import ProfileCluster
@@ -35,7 +36,7 @@ class Recording:
 
     def _status(self) -> Any:
         assert self._service
-        return self._service._call("status", self._id)
+        return self._service._ask(CoordinatorCalls.status, self._id)
 
     def __enter__(self) -> Recording:
         if self._service:
@@ -45,7 +46,7 @@ class Recording:
         request = ProfileCluster(
             1, self._options.interval, job_id=job_id, cpu_budget=self._options.cpu_budget
         )
-        self._id = self._service._call("begin_recording", request)
+        self._id = self._service._ask(CoordinatorCalls.begin_recording, request)
         return self
 
     def __exit__(
@@ -55,7 +56,7 @@ class Recording:
         try:
             if not ray.is_initialized():
                 raise ProfilerError("Ray was shut down inside the recording. End the `with` block first.")
-            self._service._call("end", self._id)
+            self._service._ask(CoordinatorCalls.end, self._id)
             self._profile = self._service._result(self._id)
         except ProfilerError as failure:
             if error is None:

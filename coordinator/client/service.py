@@ -13,6 +13,7 @@ import ray
 from coordinator.client.hook_env import open_driver
 from coordinator.profile import file_format
 from coordinator.remote import launch
+from coordinator.remote.calls import Actor, CoordinatorCalls, Method, P, R, WebCalls
 from coordinator.remote.settings import Settings, is_loopback
 from coordinator.report.profile import Profile
 from coordinator.request import parsing
@@ -27,7 +28,7 @@ OVERHEAD_SECONDS = 60.0
 class Service:
     """A running coordinator. `start` returns one."""
 
-    def __init__(self, settings: Settings, actor: Any) -> None:
+    def __init__(self, settings: Settings, actor: Actor[CoordinatorCalls]) -> None:
         self._settings = settings
         self._actor = actor
 
@@ -47,8 +48,8 @@ class Service:
         fields = [f"profile={profile_id}"] if profile_id else []
         if auth.token_is_required():
             launch.ensure_web(self._settings)
-            web: Any = launch.find(launch.WEB)
-            fields.insert(0, f"code={launch.get(web.login_code.remote(), OVERHEAD_SECONDS)}")
+            if web := launch.find(launch.WEB):
+                fields.insert(0, f"code={launch.get(web.send(WebCalls.login_code), OVERHEAD_SECONDS)}")
         return self.url + ("#" if fields else "") + "&".join(fields)
 
     def submit(self, request: Request) -> Profile:
@@ -56,22 +57,27 @@ class Service:
         if not isinstance(request, Request):
             raise parsing.refuse("request", "a ProfileTask, a ProfileExecutor or a ProfileCluster", request)
         self._revive()
-        profile_id = self._call("begin", request)
+        profile_id = self._ask(CoordinatorCalls.begin, request)
         try:
             return self._result(profile_id, request.max * request.interval)
         except KeyboardInterrupt:
-            self._actor.end.remote(profile_id, if_alone=True)
+            self._actor.send(CoordinatorCalls.end, profile_id, if_alone=True)
             raise
 
     def _revive(self) -> None:
         require_connection()
         self._actor = launch.ensure_coordinator(self._settings)
 
-    def _call(self, method: str, *arguments: object, wait: float = 0.0, **options: object) -> Any:
-        return launch.get(getattr(self._actor, method).remote(*arguments, **options), wait + OVERHEAD_SECONDS)
+    def _ask(self, method: Method[CoordinatorCalls, P, R], /, *arguments: P.args, **options: P.kwargs) -> R:
+        return launch.get(self._actor.send(method, *arguments, **options), OVERHEAD_SECONDS)
+
+    def _call(self, name: str, *arguments: object) -> Any:
+        """As `_ask`, for scripts that have the method's name as text."""
+        return self._ask(getattr(CoordinatorCalls, name), *arguments)
 
     def _result(self, profile_id: str, wait: float = 0.0) -> Profile:
-        return decode(self._call("result", profile_id, wait=wait))
+        reply = self._actor.send(CoordinatorCalls.result, profile_id)
+        return decode(launch.get(reply, wait + OVERHEAD_SECONDS))
 
 
 def decode(encoded: bytes) -> Profile:

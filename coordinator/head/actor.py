@@ -8,36 +8,35 @@ import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import ray
 
 from coordinator.head.doctor import examine
-from coordinator.head.flink import cache as flink
 from coordinator.head.flink.route import FlinkRoute
 from coordinator.head.history.folder import History, default_folder
 from coordinator.head.history.library import Flight, Library
 from coordinator.head.rounds.agents import AgentPool
 from coordinator.head.rounds.workshop import Workshop
-from coordinator.head.targets import lookup as targets
+from coordinator.head.targets import lookup
 from coordinator.head.targets.catalog import describe_targets
 from coordinator.head.targets.finder import Finder, ask_ray
 from coordinator.head.targets.plan import Plan
 from coordinator.profile import file_format
 from coordinator.remote import launch
+from coordinator.remote.calls import CoordinatorCalls, Json, Query
 from coordinator.remote.metrics import PublishedFigures, published_durations
 from coordinator.remote.settings import Settings
-from coordinator.report.queries import QUERIES
 from coordinator.request.errors import ProfilerError
-from coordinator.request.messages import ProfileCluster, Request
+from coordinator.request.messages import FlinkKey, Narrowing, ProfileCluster, Request
 from rayflame_workers.ray_private.cluster import Cluster
 
 _CHORE_SECONDS = 1.0
 _NATIVE_DUMP_SECONDS = 2.0  # py-spy needs most of it to start
 _DUMP_SECONDS = 0.05
+_WHOLE = Narrowing()
 
 
-class Coordinator:
+class Coordinator(CoordinatorCalls):
     def __init__(self, settings: Settings) -> None:
         # Merging runs in another thread, and must not keep the event loop from the GIL for long.
         sys.setswitchinterval(0.001)
@@ -64,33 +63,29 @@ class Coordinator:
     async def hello(self) -> Settings:
         return self._settings
 
-    async def begin(self, request: Request, **narrowing: Any) -> str:
-        """Starts or joins a round, and returns its id once the target is known to exist."""
+    async def begin(self, request: Request, narrowing: Narrowing = _WHOLE) -> str:
         flight = self._library.launch(await self._plan(request, narrowing))
         self._flink.follow(flight)
         return await _id_when(flight, flight.runner.confirmed)
 
     async def begin_recording(self, request: ProfileCluster) -> str:
-        flight = self._library.launch((await self._plan(request, {}))._replace(max=None))
+        flight = self._library.launch((await self._plan(request, _WHOLE))._replace(max=None))
         return await _id_when(flight, flight.runner.opened)
 
     async def result(self, profile_id: str) -> bytes:
-        """Waits for a round to end."""
         profile = await self._library.finished(profile_id)
         return await asyncio.to_thread(file_format.encode, profile, 0)
 
     async def wait(self, profile_id: str) -> None:
         await self._library.finished(profile_id)
 
-    async def dump(self, request: Request, as_json: bool, **narrowing: Any) -> bytes:
+    async def dump(self, request: Request, query: Query, narrowing: Narrowing = _WHOLE) -> bytes:
         plan = await self._plan(request, narrowing)
         interval = _NATIVE_DUMP_SECONDS if plan.native else _DUMP_SECONDS
-        flight = self._library.launch(plan._replace(max=1, interval=interval, dump=True))
-        profile = await asyncio.shield(flight.result)
-        return await asyncio.to_thread(QUERIES["dump"] if as_json else file_format.encode, profile)
+        profile = await self._library.sample(plan._replace(max=1, interval=interval, dump=True))
+        return await asyncio.to_thread(query, profile)
 
-    async def end(self, prefix: str, if_alone: bool = False) -> dict[str, Any]:
-        """Ends a round early. With `if_alone` the caller only leaves it, and the last to leave ends it."""
+    async def end(self, prefix: str, if_alone: bool = False) -> Json:
         profile_id = await self._library.find_id(prefix)
         if flight := self._library.flights.get(profile_id):
             flight.runner.round.waiters -= 1
@@ -99,7 +94,7 @@ class Coordinator:
                 await asyncio.wait([flight.result])
         return await self._library.status(profile_id)
 
-    async def status(self, prefix: str, details: bool = False) -> dict[str, Any]:
+    async def status(self, prefix: str, details: bool = False) -> Json:
         profile_id = await self._library.find_id(prefix)
         status = await self._library.status(profile_id)
         return (
@@ -108,33 +103,30 @@ class Coordinator:
             else status
         )
 
-    async def statuses(self) -> list[dict[str, Any]]:
+    async def statuses(self) -> list[Json]:
         return await self._library.statuses()
 
-    async def query(self, prefix: str, name: str, **options: Any) -> bytes:
-        if "baseline" in options:
-            options["baseline"] = await self._library.finished(
-                await self._library.find_id(options["baseline"])
-            )
-        with self._shop.durations.timed("build_tree" if name == "flame" else f"build_{name}"):
-            return await self._library.read(
-                await self._library.find_id(prefix), partial(QUERIES[name], **options)
-            )
+    async def query(self, prefix: str, query: Query, baseline: str | None = None) -> bytes:
+        library = self._library
+        if baseline is not None:
+            query = partial(query, baseline=await library.finished(await library.find_id(baseline)))
+        with self._shop.durations.timed(f"build_{query.func.__name__}"):
+            return await library.read(await library.find_id(prefix), query)
 
-    async def flink(self, key: flink.Key, view: str, may_start: bool) -> bytes:
+    async def flink(self, key: FlinkKey, view: str, may_start: bool) -> bytes:
         return await self._flink.read(key, view, may_start)
 
-    async def targets(self) -> dict[str, Any]:
+    async def targets(self) -> Json:
         with self._shop.durations.timed("list_targets"):
             return await ask_ray(describe_targets, self._shop.cluster)
 
-    async def doctor(self) -> dict[str, Any]:
+    async def doctor(self) -> Json:
         return await examine(self._shop)
 
     async def find_process(self, pid: int, node: str) -> str:
-        return await ask_ray(targets.find_process, self._shop.cluster, pid, node)
+        return await ask_ray(lookup.find_process, self._shop.cluster, pid, node)
 
-    async def stats(self) -> dict[str, Any]:
+    async def stats(self) -> Json:
         return {**self._levels(), **self._shop.book.counts, "operations": self._shop.durations.report()}
 
     async def shut_down(self) -> None:
@@ -149,9 +141,11 @@ class Coordinator:
             await asyncio.sleep(0.5)  # the callers' answers are on their way
         self._shop.agents.drop_idle(0.0)
 
-    async def _plan(self, request: Request, narrowing: dict[str, Any]) -> Plan:
+    async def _plan(self, request: Request, narrowing: Narrowing) -> Plan:
         plan = await self._finder.plan(request)
-        return plan._replace(selection=plan.selection._replace(**narrowing))
+        return plan._replace(
+            selection=plan.selection._replace(attempt=narrowing.attempt, children=narrowing.children)
+        )
 
     def _levels(self) -> dict[str, int]:
         book = self._shop.book

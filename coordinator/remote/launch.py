@@ -5,28 +5,42 @@ Ray's names make starting atomic: of any number of callers, one creates an actor
 
 from __future__ import annotations
 
+import asyncio
+import pkgutil
 import time
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 import ray
 
+from coordinator.remote.calls import Actor, ActorCalls, CoordinatorCalls, R, Reply, WebCalls
 from coordinator.remote.settings import Settings
 from coordinator.request.errors import ProfilerError, Unavailable
 from rayflame_workers.protocol import NAMESPACE
 from rayflame_workers.ray_private import session
 
-COORDINATOR = "coordinator"
-WEB = "web"
 START_SECONDS = 90.0
 _GOODBYE_SECONDS = 20.0
+_A = TypeVar("_A", bound=ActorCalls)
 
 
-def find(name: str) -> Any | None:
+@dataclass(frozen=True)
+class Role(Generic[_A]):
+    name: str
+    class_path: str  # not imported here, since each of the two actors starts the other
+
+
+COORDINATOR: Role[CoordinatorCalls] = Role("coordinator", "coordinator.head.actor:Coordinator")
+WEB: Role[WebCalls] = Role("web", "coordinator.web.server:WebServer")
+_ROLES: tuple[Role[Any], ...] = (COORDINATOR, WEB)
+
+
+def find(role: Role[_A]) -> Actor[_A] | None:
     try:
-        return ray.get_actor(name, NAMESPACE)
+        return Actor(ray.get_actor(role.name, NAMESPACE))
     except ValueError:
         return None
 
@@ -40,81 +54,53 @@ def unwrap(error: Exception) -> Exception:
             if isinstance(cause, ProfilerError | ValueError)
             else ProfilerError(f"The coordinator failed: {cause!r}")
         )
-    if isinstance(error, ray.exceptions.GetTimeoutError | futures.TimeoutError):
+    if isinstance(error, futures.TimeoutError | asyncio.TimeoutError):
         return Unavailable("The coordinator gave no answer in time. The head node may be overloaded.")
     return Unavailable("The coordinator ended before it answered. Ask again, which starts a new one.")
 
 
-def get(reference: Any, timeout: float | None) -> Any:
+def get(reply: Reply[R], timeout: float) -> R:
     try:
-        return ray.get(reference, timeout=timeout)
-    except ray.exceptions.RayError as error:
+        return reply.get(timeout)
+    except (ray.exceptions.RayError, futures.TimeoutError) as error:
         raise unwrap(error) from None
 
 
 def ensure_web(settings: Settings, any_port: bool = False) -> Settings:
     """Returns the settings in force, which are another caller's if that one was first."""
-    from coordinator.web.server import WebServer
-
-    web, answer = _ensure(WEB, WebServer, settings, any_port)
+    web, answer = _ensure(WEB, settings, any_port)
     if isinstance(answer, ProfilerError):
         _kill(WEB, web)
         raise answer
-    assert isinstance(answer, Settings)
     return answer
 
 
-def ensure_coordinator(settings: Settings) -> Any:
-    from coordinator.head.actor import Coordinator
-
-    return _ensure(COORDINATOR, Coordinator, settings)[0]
+def ensure_coordinator(settings: Settings) -> Actor[CoordinatorCalls]:
+    return _ensure(COORDINATOR, settings)[0]
 
 
 def running_settings() -> Settings | None:
-    for name in (COORDINATOR, WEB):
-        if actor := find(name):
-            with suppress(ray.exceptions.RayActorError):
-                answer = _greet(actor)
-                if isinstance(answer, Settings):
-                    return answer
+    for actor in filter(None, map(find, _ROLES)):
+        with suppress(ray.exceptions.RayActorError):
+            answer = _greet(actor)
+            if isinstance(answer, Settings):
+                return answer
     return None
 
 
 def stop_all() -> None:
     # Each actor restarts the other, so both are told before either is killed.
-    while actors := {name: actor for name in (WEB, COORDINATOR) if (actor := find(name))}:
-        for goodbye in [actor.shut_down.remote() for actor in actors.values()]:
-            with suppress(ray.exceptions.RayError):
-                ray.get(goodbye, timeout=_GOODBYE_SECONDS)
-        for name, actor in actors.items():
-            _kill(name, actor)
+    while actors := {role: actor for role in reversed(_ROLES) if (actor := find(role))}:
+        for goodbye in [actor.send(ActorCalls.shut_down) for actor in actors.values()]:
+            with suppress(ProfilerError):
+                get(goodbye, _GOODBYE_SECONDS)
+        for role, actor in actors.items():
+            _kill(role, actor)
 
 
-def _ensure(name: str, actor_class: type, *arguments: object) -> tuple[Any, object]:
-    failure = ""
-    for _ in range(3):  # the name may still lead to an actor that has just died
-        actor = find(name) or _create(name, actor_class, arguments)
-        try:
-            return actor, _greet(actor)
-        except ray.exceptions.RayActorError as error:
-            failure = str(error).strip().rpartition("\n")[2]
-            _kill(name, actor)
-    raise Unavailable(
-        f"The {name} actor cannot start on the head node, where rayflame must be installed: {failure}"
-    )
-
-
-def _greet(actor: Any) -> object:
-    try:
-        # In the profiler's own actors, `ray.get` would print a warning into the user's job.
-        return actor.hello.remote().future().result(START_SECONDS)
-    except (futures.TimeoutError, ray.exceptions.RayTaskError) as error:
-        raise unwrap(error) from None
-
-
-def _create(name: str, actor_class: type, arguments: tuple[object, ...]) -> Any:
+def create(role: Role[_A], *arguments: object) -> Actor[_A]:
     options = {
-        "name": name,
+        "name": role.name,
         "namespace": NAMESPACE,
         "lifetime": "detached",
         "get_if_exists": True,
@@ -125,12 +111,33 @@ def _create(name: str, actor_class: type, arguments: tuple[object, ...]) -> Any:
         "max_concurrency": 10_000,
         "runtime_env": session.own_runtime_env(),
     }
-    return ray.remote(actor_class).options(**options).remote(*arguments)
+    return Actor(ray.remote(pkgutil.resolve_name(role.class_path)).options(**options).remote(*arguments))
 
 
-def _kill(name: str, actor: Any) -> None:
-    ray.kill(actor)
-    _wait_until(lambda: find(name) != actor)
+def _ensure(role: Role[_A], *arguments: object) -> tuple[Actor[_A], Settings | ProfilerError]:
+    failure = ""
+    for _ in range(3):  # the name may still lead to an actor that has just died
+        actor = find(role) or create(role, *arguments)
+        try:
+            return actor, _greet(actor)
+        except ray.exceptions.RayActorError as error:
+            failure = str(error).strip().rpartition("\n")[2]
+            _kill(role, actor)
+    raise Unavailable(
+        f"The {role.name} actor cannot start on the head node, where rayflame must be installed: {failure}"
+    )
+
+
+def _greet(actor: Actor[_A]) -> Settings | ProfilerError:
+    try:
+        return actor.send(ActorCalls.hello).get(START_SECONDS)
+    except (futures.TimeoutError, ray.exceptions.RayTaskError) as error:
+        raise unwrap(error) from None
+
+
+def _kill(role: Role[_A], actor: Actor[_A]) -> None:
+    ray.kill(actor.handle)
+    _wait_until(lambda: (found := find(role)) is None or found.handle != actor.handle)
 
 
 def _wait_until(is_met: Callable[[], bool]) -> None:

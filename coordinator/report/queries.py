@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 from coordinator.profile import compare
@@ -22,7 +21,7 @@ def as_json(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":")).encode()
 
 
-def flame(
+def tree(
     profile: ProfileData,
     vertex: str | None = None,
     subtask: int | None = None,
@@ -65,15 +64,12 @@ def diff(
     raise ValueError("Give either baseline, the id of another profile, or vertex and subtask.")
 
 
-QUERIES: dict[str, Callable[..., bytes]] = {
-    "flame": flame,
-    "export": export,
-    "functions": functions,
-    "spread": spread,
-    "diff": diff,
-    "data": viewer_data,
-    "dump": lambda profile: as_json(Dump(profile).as_json()),
-}
+def data(profile: ProfileData) -> bytes:
+    return viewer_data(profile)
+
+
+def dump(profile: ProfileData) -> bytes:
+    return as_json(Dump(profile).as_json())
 
 
 def describe(profile: Profile) -> dict[str, Any]:

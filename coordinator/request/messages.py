@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 
@@ -41,11 +41,9 @@ class ProfileExecutor:
     cpu_budget: float = field(default=DEFAULT_CPU_BUDGET, kw_only=True)
 
     def __post_init__(self) -> None:
-        executor = (
-            session.actor_id_of(self.executor)
-            if isinstance(self.executor, ray.actor.ActorHandle)
-            else self.executor
-        )
+        executor = self.executor
+        if isinstance(executor, ray.actor.ActorHandle):
+            executor = session.actor_id_of(executor)
         is_id = isinstance(executor, ray.ActorID | ray.WorkerID | ray.NodeID)
         _normalise(self, executor=parsing.parse_id("executor", executor.hex() if is_id else executor))
 
@@ -66,6 +64,25 @@ class ProfileCluster:
 
 
 Request = ProfileTask | ProfileExecutor | ProfileCluster
+
+
+class Narrowing(NamedTuple):
+    """What Ray's dashboard links can say of a target beyond a request."""
+
+    attempt: int | None = None
+    children: bool = True
+
+
+class FlinkKey(NamedTuple):
+    """What Flink's flame graph route asks for."""
+
+    job_id: str
+    vertex: str
+    subtask: int | None = None
+
+    @property
+    def whole(self) -> FlinkKey:
+        return self._replace(subtask=None)
 
 
 def request_from_fields(fields: dict[str, Any]) -> Request:

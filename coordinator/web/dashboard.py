@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import json
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -11,8 +12,10 @@ from urllib.parse import urlencode
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from coordinator.remote.calls import CoordinatorCalls
+from coordinator.report import queries
 from coordinator.request import parsing
-from coordinator.request.messages import ProfileExecutor, ProfileTask, Request
+from coordinator.request.messages import Narrowing, ProfileExecutor, ProfileTask, Request
 from coordinator.web.fields import query_fields
 from coordinator.web.guard import public, require_get_may_sample
 from coordinator.web.link import SITE
@@ -64,13 +67,15 @@ async def cpu_profile(request: web.Request) -> web.Response:
         )
     view = "full" if _flag(fields, "idle") else "on_cpu"
     target, narrowing = await _target(request, fields, min(seconds, 10**6) * round(1 / _INTERVAL))
-    profile_id = await coordinator.call("begin", target, **narrowing)
+    profile_id = await coordinator.call(CoordinatorCalls.begin, target, narrowing)
     if opens_page:
         return _go_to("../flame/#" + urlencode({"profile": profile_id, "view": view}))
-    await coordinator.call("wait", profile_id)
+    await coordinator.call(CoordinatorCalls.wait, profile_id)
     is_page = asked == "flamegraph"
     body = await coordinator.call(
-        "query", profile_id, "export", format=_FORMATS[asked], view=None if is_page else view
+        CoordinatorCalls.query,
+        profile_id,
+        partial(queries.export, format=_FORMATS[asked], view=None if is_page else view),
     )
     return web.Response(body=body, content_type="text/html" if is_page else "text/plain", charset="utf-8")
 
@@ -82,7 +87,9 @@ async def traceback(request: web.Request) -> web.Response:
     if _is_browser(request) and not target.native:
         name = "task_id" if isinstance(target, ProfileTask) else "executor"
         return _go_to("../flame/#" + urlencode({"dump": 1, name: getattr(target, name)}))
-    dump = await request.app[SITE].coordinator.call("dump", target, as_json=True, **narrowing)
+    dump = await request.app[SITE].coordinator.call(
+        CoordinatorCalls.dump, target, partial(queries.dump), narrowing
+    )
     return web.Response(text=json.loads(dump)["text"], headers={"X-Content-Type-Options": "nosniff"})
 
 
@@ -94,22 +101,19 @@ def _flag(fields: dict[str, Any], name: str) -> bool:
     return parsing.parse_flag(name, fields.get(name, False))
 
 
-async def _target(
-    request: web.Request, fields: dict[str, Any], most: int
-) -> tuple[Request, dict[str, object]]:
+async def _target(request: web.Request, fields: dict[str, Any], most: int) -> tuple[Request, Narrowing]:
     native = _flag(fields, "native")
-    narrowing: dict[str, object] = {"children": _flag(fields, "subprocesses")}
+    narrowing = Narrowing(children=_flag(fields, "subprocesses"))
     if "/task/" in request.path:
         if "attempt_number" in fields:
-            narrowing["attempt"] = min(
-                parsing.parse_count("attempt_number", fields["attempt_number"], 0), 2**31
-            )
+            attempt = parsing.parse_count("attempt_number", fields["attempt_number"], 0)
+            narrowing = narrowing._replace(attempt=min(attempt, 2**31))
         return ProfileTask(
             parsing.parse_task_id(fields.get("task_id")), most, _INTERVAL, native=native
         ), narrowing
     pid = parsing.parse_count("pid", fields.get("pid"))
     node = parsing.parse_text("node_id", fields.get("node_id") or fields.get("ip")).lower()
-    worker_id = await request.app[SITE].coordinator.call("find_process", pid, node)
+    worker_id = await request.app[SITE].coordinator.call(CoordinatorCalls.find_process, pid, node)
     return ProfileExecutor(worker_id, most, _INTERVAL, native=native), narrowing
 
 

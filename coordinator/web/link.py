@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any
 
 import ray
 from aiohttp import web
 
 from coordinator.remote import launch
+from coordinator.remote.calls import Actor, CoordinatorCalls, Method, P, R
 from coordinator.remote.metrics import Durations
 from coordinator.remote.settings import Settings
 from coordinator.request.errors import Unavailable
@@ -22,22 +22,24 @@ class CoordinatorLink:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.is_closed = False
-        self._actor: Any = None
+        self._actor: Actor[CoordinatorCalls] | None = None
         self._starting = asyncio.Lock()
 
-    async def call(self, method: str, *arguments: object, **options: object) -> Any:
+    async def call(
+        self, method: Method[CoordinatorCalls, P, R], /, *arguments: P.args, **options: P.kwargs
+    ) -> R:
         """A call that finds the coordinator dead is made once more, to a new one."""
         try:
             try:
-                return await self._call(method, arguments, options)
+                return await self._call(method, *arguments, **options)
             except ray.exceptions.RayActorError:
-                return await self._call(method, arguments, options)
-        except ray.exceptions.RayError as error:
+                return await self._call(method, *arguments, **options)
+        except (ray.exceptions.RayError, asyncio.TimeoutError) as error:
             raise launch.unwrap(error) from None
-        except asyncio.TimeoutError:
-            raise launch.unwrap(ray.exceptions.GetTimeoutError()) from None
 
-    async def _call(self, method: str, arguments: tuple[object, ...], options: dict[str, object]) -> Any:
+    async def _call(
+        self, method: Method[CoordinatorCalls, P, R], /, *arguments: P.args, **options: P.kwargs
+    ) -> R:
         async with self._starting:
             if self.is_closed:
                 raise Unavailable("The coordinator is shutting down.")
@@ -45,7 +47,7 @@ class CoordinatorLink:
                 launch.ensure_coordinator, self.settings
             )
         try:
-            return await asyncio.wait_for(getattr(actor, method).remote(*arguments, **options), _CALL_SECONDS)
+            return await asyncio.wait_for(actor.send(method, *arguments, **options).arrive(), _CALL_SECONDS)
         except ray.exceptions.RayActorError:
             if self._actor is actor:
                 self._actor = None

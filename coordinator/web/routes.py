@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from coordinator import report
-from coordinator.head.flink import cache as flink
+from coordinator.remote.calls import CoordinatorCalls, Method, P, R
+from coordinator.report import queries
 from coordinator.report.exports import find_format
-from coordinator.report.queries import as_json
 from coordinator.request import parsing
 from coordinator.request.errors import TargetNotFound
-from coordinator.request.messages import request_from_fields
+from coordinator.request.messages import FlinkKey, request_from_fields
 from coordinator.web.fields import body_fields, options, profile_id
 from coordinator.web.guard import Refusal, public, require_get_may_sample
 from coordinator.web.link import SITE, through_dashboard
@@ -28,12 +29,14 @@ _CONTENT_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/h
 _FLINK_TYPES = ("full", "on_cpu", "off_cpu")
 
 
-async def _ask(request: web.Request, method: str, *arguments: object, **named: object) -> Any:
+async def _ask(
+    request: web.Request, method: Method[CoordinatorCalls, P, R], /, *arguments: P.args, **named: P.kwargs
+) -> R:
     return await request.app[SITE].coordinator.call(method, *arguments, **named)
 
 
 async def _json(value: object, status: int = 200) -> web.Response:
-    body = value if isinstance(value, bytes) else await asyncio.to_thread(as_json, value)
+    body = value if isinstance(value, bytes) else await asyncio.to_thread(queries.as_json, value)
     return web.Response(body=body, status=status, content_type="application/json")
 
 
@@ -79,44 +82,51 @@ async def session(request: web.Request) -> web.Response:
 
 
 async def targets(request: web.Request) -> web.Response:
-    return await _json(await _ask(request, "targets"))
+    return await _json(await _ask(request, CoordinatorCalls.targets))
 
 
 async def start_round(request: web.Request) -> web.Response:
     require_get_may_sample(request)
-    round_id = await _ask(request, "begin", request_from_fields(await body_fields(request)))
+    round_id = await _ask(request, CoordinatorCalls.begin, request_from_fields(await body_fields(request)))
     return web.json_response({"id": round_id}, status=202)
 
 
 async def end_round(request: web.Request) -> web.Response:
     if request.method != "DELETE":
         require_get_may_sample(request)
-    return web.json_response(await _ask(request, "end", profile_id(request), **options(request, "if_alone")))
+    return web.json_response(
+        await _ask(request, CoordinatorCalls.end, profile_id(request), **options(request, "if_alone"))
+    )
 
 
 async def list_profiles(request: web.Request) -> web.Response:
-    return await _json({"profiles": await _ask(request, "statuses")})
+    return await _json({"profiles": await _ask(request, CoordinatorCalls.statuses)})
 
 
 async def profile_status(request: web.Request) -> web.Response:
     details = options(request, "details").get("details", True)
-    status = await _ask(request, "status", profile_id(request), details)
+    status = await _ask(request, CoordinatorCalls.status, profile_id(request), details)
     return await _json(status) if "vertices" in status else web.json_response(status)
 
 
-def _query(name: str, *allowed: str, required: str | None = None) -> Handler:
+def _query(answer: Callable[..., bytes], *allowed: str, required: str | None = None) -> Handler:
     async def handler(request: web.Request) -> web.Response:
         given = options(request, *allowed)
         if required and required not in given:
             raise ValueError(f"{required} is required.")
-        return await _json(await _ask(request, "query", profile_id(request), name, **given))
+        baseline = given.pop("baseline", None)
+        return await _json(
+            await _ask(
+                request, CoordinatorCalls.query, profile_id(request), partial(answer, **given), baseline
+            )
+        )
 
     return handler
 
 
 async def export(request: web.Request) -> web.Response:
     chosen, name = find_format(options(request, "format").get("format", "rayflame")), profile_id(request)
-    body = await _ask(request, "query", name, "export", format=chosen.name)
+    body = await _ask(request, CoordinatorCalls.query, name, partial(queries.export, format=chosen.name))
     headers = {"Content-Disposition": f'attachment; filename="{name}{chosen.extension}"'}
     return web.Response(body=body, content_type=chosen.content_type, headers=headers)
 
@@ -126,15 +136,17 @@ async def dump(request: web.Request) -> web.Response:
     fields = await body_fields(request)
     if sampling := fields.keys() & {"max", "interval", "cpu_budget"}:
         raise ValueError(f"{min(sampling)} is not a field of a dump, which is one snapshot.")
-    return await _json(await _ask(request, "dump", request_from_fields(fields), as_json=True))
+    return await _json(
+        await _ask(request, CoordinatorCalls.dump, request_from_fields(fields), partial(queries.dump))
+    )
 
 
 async def doctor(request: web.Request) -> web.Response:
-    return await _json(await _ask(request, "doctor"))
+    return await _json(await _ask(request, CoordinatorCalls.doctor))
 
 
 async def stats(request: web.Request) -> web.Response:
-    figures = await _ask(request, "stats")
+    figures = await _ask(request, CoordinatorCalls.stats)
     figures["operations"].update(request.app[SITE].durations.report())
     return web.json_response(figures)
 
@@ -153,7 +165,9 @@ async def flink_flamegraph(request: web.Request) -> web.Response:
     job_id = parsing.parse_id("job_id", request.match_info["job_id"], JOB_ID_DIGITS)
     vertex = parsing.parse_text("vertex", request.match_info["vertex"]).removesuffix(f"@{job_id}")
     may_start = request.app[SITE].get_starts_sampling
-    return await _json(await _ask(request, "flink", flink.Key(job_id, vertex, index), view, may_start))
+    return await _json(
+        await _ask(request, CoordinatorCalls.flink, FlinkKey(job_id, vertex, index), view, may_start)
+    )
 
 
 ROUTES: list[tuple[str, str, Handler]] = [
@@ -166,11 +180,11 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/api/profiles", list_profiles),
     ("GET", "/api/profiles/{id}", profile_status),
     ("DELETE", "/api/profiles/{id}", end_round),
-    ("GET", "/api/profiles/{id}/flame", _query("flame", "vertex", "subtask", "view", "ray_frames")),
-    ("GET", "/api/profiles/{id}/functions", _query("functions", "vertex", "subtask", "view")),
-    ("GET", "/api/profiles/{id}/spread", _query("spread", "frame", "vertex", "view", required="frame")),
-    ("GET", "/api/profiles/{id}/diff", _query("diff", "baseline", "vertex", "subtask", "view")),
-    ("GET", "/api/profiles/{id}/data", _query("data")),
+    ("GET", "/api/profiles/{id}/flame", _query(queries.tree, "vertex", "subtask", "view", "ray_frames")),
+    ("GET", "/api/profiles/{id}/functions", _query(queries.functions, "vertex", "subtask", "view")),
+    ("GET", "/api/profiles/{id}/spread", _query(queries.spread, "frame", "vertex", "view", required="frame")),
+    ("GET", "/api/profiles/{id}/diff", _query(queries.diff, "baseline", "vertex", "subtask", "view")),
+    ("GET", "/api/profiles/{id}/data", _query(queries.data)),
     ("GET", "/api/profiles/{id}/export", export),
     ("GET", "/api/dump", dump),
     ("POST", "/api/dump", dump),

@@ -12,6 +12,7 @@ import ray
 from aiohttp import web
 from yarl import URL
 
+from coordinator.remote.calls import WebCalls
 from coordinator.remote.metrics import published_durations
 from coordinator.remote.settings import Settings
 from coordinator.request.errors import ProfilerError
@@ -37,7 +38,7 @@ def make_app(site: Site) -> web.Application:
     return app
 
 
-class WebServer:
+class WebServer(WebCalls):
     def __init__(self, settings: Settings, any_port: bool) -> None:
         # aiohttp logs a malformed request with its bytes, which may hold the token.
         logging.getLogger("aiohttp.server").disabled = True

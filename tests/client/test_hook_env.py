@@ -5,6 +5,7 @@ from ray import cloudpickle
 from ray.runtime_env import RuntimeEnv
 
 from coordinator.client.hook_env import runtime_env
+from tests.workers.readers.conftest import start  # noqa: F401
 
 FIELD = "worker_process_setup_hook"
 
@@ -58,6 +59,6 @@ def test_bad_input_is_named(base, field):
         ("no_such_module.setup", ["ModuleNotFoundError"]),
     ],
 )
-def test_the_hook_loads_alone_and_a_users_failure_stays_theirs(start, theirs, heard):
+def test_the_hook_loads_alone_and_a_users_failure_stays_theirs(start, theirs, heard):  # noqa: F811
     target = run_without_our_package(start, runtime_env({FIELD: theirs}))
     assert list(iter(target.hear, "")) == [*heard, "rayflame-hook"]

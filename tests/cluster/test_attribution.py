@@ -7,11 +7,14 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 
 import pytest
 import ray
 
 import coordinator
+from coordinator.remote.calls import CoordinatorCalls
+from coordinator.report import queries
 from tests.support.clusters import add_node, on, wait_for
 from tests.support.jobs import burn, rest, spin
 from tests.support.trees import samples_in, share
@@ -74,7 +77,10 @@ def test_tasks_workers_and_nodes_that_appear_during_the_window(cluster, gate):
 
 
 def samples_so_far(recording, function):
-    return samples_in(json.loads(coordinator.start()._call("query", recording._id, "flame")), function)
+    return samples_in(
+        json.loads(coordinator.start()._ask(CoordinatorCalls.query, recording._id, partial(queries.tree))),
+        function,
+    )
 
 
 def test_a_retry_is_two_attempts_of_one_subtask(gate):

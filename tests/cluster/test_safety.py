@@ -12,6 +12,7 @@ import pytest
 import ray
 
 import coordinator
+from coordinator.profile import file_format
 from coordinator.request.limits import MAX_BODY_BYTES
 from coordinator.web.server import make_app
 from tests.support.clusters import ROOT, TOKEN
@@ -80,7 +81,7 @@ def test_neither_variables_nor_the_token_reach_files_or_logs(http, gate):
     assert http.request("GET", "api/targets", {"Authorization": f"Bearer {TOKEN}\x01"}).status_code == 400
     home = Path(os.environ["HOME"])
     saved = coordinator.load(home / "state" / "rayflame" / f"{profile_id}.rayflame")
-    texts = [coordinator.profile.file_format.encode(saved, 0), json.dumps(http.get("api/dump")).encode()]
+    texts = [file_format.encode(saved, 0), json.dumps(http.get("api/dump")).encode()]
     texts += [path.read_bytes() for path in home.glob("ray/session_latest/logs/worker-*")]
 
     assert b"holds" in texts[0] and b"holds" in texts[1]

@@ -1,9 +1,9 @@
 import pytest
 
-from coordinator.head.flink.cache import FlinkCache, Key, Result
+from coordinator.head.flink.cache import FlinkCache, FlinkKey, Result
 from tests.support.clock import Clock
 
-VERTEX, SUBTASK = Key("j", "shard"), Key("j", "shard", 1)
+VERTEX, SUBTASK = FlinkKey("j", "shard"), FlinkKey("j", "shard", 1)
 
 
 @pytest.fixture
@@ -45,11 +45,11 @@ def test_a_vertex_round_answers_its_subtasks_but_not_the_other_way(cache, clock)
     complete(cache, clock, "alone", SUBTASK)
     assert cache.read(VERTEX) is None and cache.needs_round(VERTEX)
     cache.started("whole", VERTEX)
-    assert not cache.needs_round(Key("j", "shard", 0))
+    assert not cache.needs_round(FlinkKey("j", "shard", 0))
     clock.now += 1
     complete(cache, clock, "whole", VERTEX)
     assert cache.read(SUBTASK).profile_id == "whole"
-    assert cache.read(Key("j", "shard", 7)) is None
+    assert cache.read(FlinkKey("j", "shard", 7)) is None
 
 
 def test_the_newer_round_wins_whichever_ends_last(cache, clock):

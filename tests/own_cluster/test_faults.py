@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,9 @@ import pytest
 import ray
 
 import coordinator
+from coordinator.client.service import decode
+from coordinator.remote.calls import CoordinatorCalls
+from coordinator.report import queries
 from tests.support.clusters import add_node, assert_nothing_pending, local_cluster, on, stats, wait_for
 from tests.support.faults import drain, is_gone, kill_actor, own_actors, own_process, state
 from tests.support.http import Client
@@ -49,8 +53,10 @@ def start_work(gate, *nodes):
 
 
 def so_far(profile_id):
-    saved = coordinator.start()._call("query", profile_id, "export", format="rayflame")
-    return coordinator.service.decode(saved)
+    saved = coordinator.start()._ask(
+        CoordinatorCalls.query, profile_id, partial(queries.export, format="rayflame")
+    )
+    return decode(saved)
 
 
 def ended(http, profile_id):

@@ -109,7 +109,7 @@ def test_rays_wrappers_are_folded_but_its_own_work_is_not():
 def test_a_deep_stack_is_whole_in_python_and_cut_with_a_mark_over_http():
     merged = profile(batch(track(task(0), row(trace(*["recurse"] * 3000), 7))))
     assert max(map(len, paths(merged.flame()))) == 3001
-    deepest, value = max(paths(json.loads(queries.flame(merged))).items(), key=lambda item: len(item[0]))
+    deepest, value = max(paths(json.loads(queries.tree(merged))).items(), key=lambda item: len(item[0]))
     assert (len(deepest), deepest[-1], value) == (256, "[deeper frames cut]", 7)
 
 

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
+from coordinator.request.messages import FlinkKey
+
 REFRESH_SECONDS = 60.0
 UNREAD_SECONDS = 600.0
 
@@ -14,16 +16,6 @@ UNREAD_SECONDS = 600.0
 ENDED = -1
 TRIGGER_IS_OFF = -2
 NO_RESULT_YET = -3
-
-
-class Key(NamedTuple):
-    job_id: str
-    vertex: str
-    subtask: int | None = None
-
-    @property
-    def whole(self) -> Key:
-        return self._replace(subtask=None)
 
 
 class Result(NamedTuple):
@@ -37,10 +29,10 @@ class FlinkCache:
     def __init__(self, clock: Callable[[], float]) -> None:
         """The clock gives epoch seconds."""
         self._clock = clock
-        self._results: TTLCache[Key, Result] = TTLCache(10_000, UNREAD_SECONDS, timer=clock)
-        self._pending: dict[str, Key] = {}  # by round
+        self._results: TTLCache[FlinkKey, Result] = TTLCache(10_000, UNREAD_SECONDS, timer=clock)
+        self._pending: dict[str, FlinkKey] = {}  # by round
 
-    def read(self, key: Key) -> Result | None:
+    def read(self, key: FlinkKey) -> Result | None:
         found = []
         for each in {key, key.whole}:
             result = self._results.get(each)
@@ -49,13 +41,13 @@ class FlinkCache:
                 found.append(result)
         return max(found, key=lambda result: result.started, default=None)
 
-    def needs_round(self, key: Key) -> bool:
+    def needs_round(self, key: FlinkKey) -> bool:
         if {key, key.whole} & set(self._pending.values()):
             return False
         result = self.read(key)
         return result is None or self._clock() - result.ended > REFRESH_SECONDS
 
-    def started(self, round_id: str, key: Key) -> None:
+    def started(self, round_id: str, key: FlinkKey) -> None:
         self._pending[round_id] = key
 
     def finished(self, round_id: str, result: Result | None) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 
-from coordinator.head.flink import cache as flink
+from coordinator.head.flink import cache
 from coordinator.head.history.library import Flight, Library
 from coordinator.head.rounds.outcomes import ended_subtasks
 from coordinator.head.rounds.workshop import Workshop
@@ -17,7 +17,7 @@ from coordinator.profile.model import Attempt, ProfileData, Subtask, Vertex
 from coordinator.report import queries
 from coordinator.report.profile import Profile
 from coordinator.request.errors import Busy, TargetNotFound
-from coordinator.request.messages import DEFAULT_INTERVAL, DEFAULT_MAX
+from coordinator.request.messages import DEFAULT_INTERVAL, DEFAULT_MAX, FlinkKey
 from coordinator.request.suggestions import match_name, nearest_names
 from rayflame_workers.protocol import Selection
 
@@ -28,10 +28,10 @@ class FlinkRoute:
     def __init__(self, shop: Workshop, library: Library) -> None:
         self._shop = shop
         self._library = library
-        self._cache = flink.FlinkCache(time.time)
+        self._cache = cache.FlinkCache(time.time)
 
-    async def read(self, key: flink.Key, view: str, may_start: bool) -> bytes:
-        placeholder = flink.NO_RESULT_YET
+    async def read(self, key: FlinkKey, view: str, may_start: bool) -> bytes:
+        placeholder = cache.NO_RESULT_YET
         if self._cache.needs_round(key) and not (self._cache.read(key) and not may_start):
             try:
                 key, placeholder = await self._refresh(key, may_start)
@@ -45,7 +45,7 @@ class FlinkRoute:
             tree = await self._library.read(result.profile_id, lambda profile: _tree(profile, key, view))
         except TargetNotFound:  # it has left the history
             self._cache.forget(result.profile_id)
-            return queries.as_json({"endTimestamp": flink.NO_RESULT_YET})
+            return queries.as_json({"endTimestamp": cache.NO_RESULT_YET})
         return b'{"endTimestamp":%d,"data":%s}' % (round(result.ended * 1000), tree)
 
     def follow(self, flight: Flight, subtask: int | None = None) -> None:
@@ -54,7 +54,7 @@ class FlinkRoute:
         selection = round_.plan.selection
         if selection.job_id is None or selection.vertex is None or round_.plan.dump:
             return
-        self._cache.started(round_.id, flink.Key(selection.job_id, selection.vertex, subtask))
+        self._cache.started(round_.id, FlinkKey(selection.job_id, selection.vertex, subtask))
 
         def finished(task: asyncio.Task[Profile]) -> None:
             profile = None if task.cancelled() or task.exception() else task.result()
@@ -62,30 +62,30 @@ class FlinkRoute:
 
         flight.result.add_done_callback(finished)
 
-    async def _refresh(self, key: flink.Key, may_start: bool) -> tuple[flink.Key, int]:
+    async def _refresh(self, key: FlinkKey, may_start: bool) -> tuple[FlinkKey, int]:
         """Returns the key as Ray spells it, and what to answer while there is no result."""
         key = key._replace(job_id=await ask_ray(find_job, self._shop.cluster, key.job_id))
         entry = await patiently(self._entry, key, seconds=_EVENT_FLUSH_SECONDS)
         key = key._replace(vertex=entry.name)
         if not self._cache.needs_round(key):
-            return key, flink.NO_RESULT_YET
+            return key, cache.NO_RESULT_YET
         if not (entry.runners or entry.pending):
-            return key, flink.ENDED
+            return key, cache.ENDED
         title, selection = vertex_target(key.job_id, key.vertex)
         if key.subtask is not None:
             narrowed = await self._select_subtask(entry, key.subtask, selection)
             if narrowed is None:
-                return key, flink.ENDED
+                return key, cache.ENDED
             title, selection = f"{title}, subtask {key.subtask}", narrowed
         if not may_start:
-            return key, flink.TRIGGER_IS_OFF
+            return key, cache.TRIGGER_IS_OFF
         if self._cache.needs_round(key):
             self.follow(
                 self._library.launch(Plan(title, selection, DEFAULT_INTERVAL, DEFAULT_MAX)), key.subtask
             )
-        return key, flink.NO_RESULT_YET
+        return key, cache.NO_RESULT_YET
 
-    def _entry(self, key: flink.Key) -> Entry:
+    def _entry(self, key: FlinkKey) -> Entry:
         entries = read_catalog(self._shop.cluster, key.job_id, with_ended=True).entries
         names = [name for _, name in entries]
         name = match_name(key.vertex, names)
@@ -119,15 +119,15 @@ class FlinkRoute:
         )
 
 
-def _result(profile: Profile, subtask: int | None) -> flink.Result:
+def _result(profile: Profile, subtask: int | None) -> cache.Result:
     indexes = frozenset(each.index for vertex in profile.vertices.values() for each in vertex.subtasks)
     covered = indexes if subtask is None else frozenset([subtask])
-    return flink.Result(profile.id, profile.started, profile.started + profile.seconds, covered)
+    return cache.Result(profile.id, profile.started, profile.started + profile.seconds, covered)
 
 
-def _tree(profile: ProfileData, key: flink.Key, view: str) -> bytes:
+def _tree(profile: ProfileData, key: FlinkKey, view: str) -> bytes:
     """The profile holds this vertex alone, or nothing if it had no samples."""
     vertex = profile.vertices.get(key.vertex)
     if vertex and any(subtask.index == key.subtask for subtask in vertex.subtasks):
-        return queries.flame(profile, key.vertex, key.subtask, view)
-    return queries.flame(profile, view=view)
+        return queries.tree(profile, key.vertex, key.subtask, view)
+    return queries.tree(profile, view=view)
