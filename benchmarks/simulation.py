@@ -59,14 +59,16 @@ def capture(nodes: int) -> list[tuple[float, bytes]]:
         request = protocol.SampleRequest(
             ROUND_MARK, STREAM_MARK, selection, 0.05, 100, cpu_budget=2, batch_seconds=batch_seconds(nodes)
         )
+        unpacker = protocol.BatchUnpacker()
         rounds.append(
-            [protocol.unpack_batch(ray.get(ref)) for ref in agent.sample.remote(protocol.pack(request))]
+            [unpacker.unpack(ray.get(ref)) for ref in agent.sample.remote(protocol.pack_value(request))]
         )
+    packer = protocol.BatchPacker()
     ray.kill(agent)
     for ref in refs:
         ray.cancel(ref, force=True)
     return [
-        (statistics.mean(part.usage.end for part in parts), protocol.pack(_side_by_side(parts)))
+        (statistics.mean(part.usage.end for part in parts), packer.pack(_side_by_side(parts)))
         for parts in zip(*rounds, strict=True)
     ]
 
@@ -81,16 +83,16 @@ def _side_by_side(parts: tuple[protocol.SampleBatch, ...]) -> protocol.SampleBat
             own[at] = indexes[own[at]]
         rows += own
         for track in part.tracks:
-            work, mark = track.work, f"{NODE_MARK}{copy}"
+            work, mark = track.track.work, f"{NODE_MARK}{copy}"
             renamed = work._replace(task_id=mark + work.task_id[9:], worker_id=mark + work.worker_id[9:])
-            tracks.append(track._replace(work=renamed))
+            tracks.append(track._replace(track=track.track._replace(work=renamed)))
     return parts[0]._replace(
         node_id=NODE_MARK + "0" * 48,
         stack_keys=b"".join(map(protocol.trace_key, traces)),
         stacks=protocol.pack_traces(list(traces)),
         rows=rows.tobytes(),
         tracks=tracks,
-        running=list({track.work.lease_key for track in tracks}),
+        running=list({track.track.work.lease_key for track in tracks}),
     )
 
 

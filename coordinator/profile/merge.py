@@ -21,7 +21,7 @@ from rayflame_workers.protocol import (
     Frame,
     Problem,
     SampleBatch,
-    TrackPart,
+    TrackId,
     Work,
     mark,
     new_rows,
@@ -98,7 +98,7 @@ class Merger:
         start = 0
         for part in batch.tracks:
             end = start + part.row_count * ROW_WIDTH
-            track = self._track(batch.node_id, part)
+            track = self._track(batch.node_id, part.track)
             track.rows += rows[start:end]
             track.usage.add(part)
             start = end
@@ -154,7 +154,7 @@ class Merger:
         ]
         return sorted(keyed, key=lambda item: (item[0].startswith("("), item[0]))
 
-    def _track(self, node_id: str, part: TrackPart) -> Track:
+    def _track(self, node_id: str, part: TrackId) -> Track:
         work = part.work
         subtask = self._subtask(work)
         owner: Subtask | Attempt = subtask

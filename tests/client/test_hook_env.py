@@ -10,7 +10,7 @@ from tests.workers.readers.conftest import start  # noqa: F401
 FIELD = "worker_process_setup_hook"
 
 
-def run_without_our_package(start, env):
+def run_without_our_package(start, env):  # noqa: F811
     pickled = cloudpickle.dumps(env[FIELD])
     return start(
         f"""

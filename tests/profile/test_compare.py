@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from coordinator.profile import compare
 from coordinator.request.errors import TargetNotFound
+from rayflame_workers.protocol import NO_WAIT
 from tests.support.profiles import NODE, batch, frame, profile, row, task, trace, track
 
 PARSE, SCORE = trace("shard", "parse"), trace("shard", "score")
@@ -64,7 +65,7 @@ def test_an_unknown_frame_is_answered_with_the_nearest():
 
 
 def test_rates_and_lengths_cancel():
-    fast = of([(PARSE, 1, 0, 3000, 30_000_000), (SCORE, 1, 0, 100, 10_000_000)])
+    fast = of([(PARSE, 1, 0, 3000, 30_000_000, NO_WAIT), (SCORE, 1, 0, 100, 10_000_000, NO_WAIT)])
     assert changes(fast.diff(of([row(PARSE, 30), row(SCORE, 10)]))) == {}
 
 

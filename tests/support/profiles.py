@@ -4,7 +4,17 @@ from coordinator.profile.merge import Merger
 from coordinator.profile.model import ProfileData
 from coordinator.report.profile import Profile
 from rayflame_workers import protocol
-from rayflame_workers.protocol import ON_CPU, Effort, Frame, NodeUsage, SampleBatch, TrackPart, Work
+from rayflame_workers.protocol import (
+    NO_WAIT,
+    ON_CPU,
+    Effort,
+    Frame,
+    NodeUsage,
+    SampleBatch,
+    TrackId,
+    TrackPart,
+    Work,
+)
 
 JOB = "01000000"
 NODE = "a1" * 28
@@ -37,14 +47,13 @@ def call(actor, number=0, vertex="Trainer.step", job=JOB, label=None, kind="acto
     return Work(job, vertex, kind, "", label, actor_id, f"{actor:056x}", 100 + actor, task_id, 0, vertex)
 
 
-def row(stack, count=1, state=ON_CPU, slot=0):
-    return stack, state, slot, count, round(count * INTERVAL * 1e6)
+def row(stack, count=1, state=ON_CPU, slot=0, wait=NO_WAIT):
+    return stack, state, slot, count, round(count * INTERVAL * 1e6), wait
 
 
 def track(work, *rows, thread="MainThread", tid=None, role="task", pid=None, **usage):
-    return TrackPart(
-        work, pid or work.pid, work.pid if tid is None else tid, thread, role, len(rows), **usage
-    ), rows
+    identity = TrackId(work, pid or work.pid, work.pid if tid is None else tid, thread, role)
+    return TrackPart(identity, len(rows), **usage), rows
 
 
 def node_usage(end=5.0, seconds=5.0, cores=4, **figures):
@@ -53,17 +62,19 @@ def node_usage(end=5.0, seconds=5.0, cores=4, **figures):
 
 
 def batch(*tracks, node=NODE, round_id="0" * 16, stream="s", sequence=0, final=True, **fields):
-    traces = {}
-    rows = protocol.new_rows()
+    traces, waits = {}, {}
+    rows, row_waits = protocol.new_rows(), protocol.new_rows()
     for _, track_rows in tracks:
-        for stack, *numbers in track_rows:
+        for stack, *numbers, wait in track_rows:
+            row_waits.append(waits.setdefault(wait, len(waits)))
             rows.extend([traces.setdefault(stack, len(traces)), *numbers])
     fields = {"usage": node_usage(), "effort": Effort(5.0, 100, 100), "samplers": ["outside"], **fields}
+    fields.update(waits=list(waits), row_waits=row_waits.tobytes())
     keys = b"".join(map(protocol.trace_key, traces))
     parts = [part for part, _ in tracks]
     stacks = protocol.pack_traces(list(traces))
     made = SampleBatch(round_id, node, stream, sequence, final, keys, stacks, rows.tobytes(), parts, **fields)
-    return protocol.unpack_batch(protocol.pack(made))
+    return protocol.BatchUnpacker().unpack(protocol.BatchPacker().pack(made))
 
 
 def number_in_order(vertex):

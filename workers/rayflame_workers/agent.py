@@ -52,6 +52,7 @@ class Agent:
         """Streams the batches of one round."""
         request = protocol.unpack_request(packed_request)
         batches = BatchMaker(request, self._node_id, self._cluster, self._works)
+        packer = protocol.BatchPacker()
         mixed = MixedMode(request, batches) if request.native else None
         sampling = self._rounds[request.stream] = self._sampler.begin(
             request, mixed.observe if mixed else None
@@ -65,7 +66,7 @@ class Agent:
                     cut = sampling.cuts.get(timeout=SURVEY_SECONDS)
                     if isinstance(cut, Exception):
                         raise cut
-                    yield protocol.pack((mixed or batches).make(cut))
+                    yield packer.pack((mixed or batches).make(cut))
                     if cut.final:
                         return
         finally:

@@ -1,7 +1,8 @@
 """What the coordinator and its agents say to each other, as msgpack.
 
-A batch stands alone, so losing one costs only its own samples. Its rows are one packed array and its
-stacks have content keys, so that merging needs no Python step per row and none per known stack.
+A batch's rows are packed arrays and its stacks have content keys, so that merging needs no Python step per
+row and none per known stack. A track or a wait that the stream's previous batch had travels as its
+number there, so a stream's batches must all be unpacked, in order.
 """
 
 from __future__ import annotations
@@ -104,20 +105,50 @@ def attempt_key(task_id: str, number: int | None) -> str:
     return f"{task_id}:{number}"
 
 
-class TrackPart(NamedTuple):
-    """One thread's share of a batch, for one piece of work. Times are seconds."""
+class TrackId(NamedTuple):
+    """One thread, while it does one piece of work."""
 
     work: Work
     pid: int
     tid: int
     thread: str
     role: str  # see `Track.role`
+
+
+class TrackPart(NamedTuple):
+    """One track's share of a batch. Times are seconds."""
+
+    track: TrackId
     row_count: int
     user: float = 0.0
     system: float = 0.0
     queued: float = 0.0
     waiting: float = 0.0
     native: float = 0.0
+
+
+class Wait(NamedTuple):
+    """What a thread or a coroutine was waiting for, or the C code that it was in. It holds no user's value.
+
+    The kinds:
+    - tasks: the results of `tasks`.
+    - deployment: a Serve request that has no replica yet. `detail` is the deployment.
+    - child, thread: `ids` are the pids of children, or the tids of threads in the same process.
+    - socket, pipe, file_lock, disk: `detail` is the peer's address or the file's name, where known.
+    - c_call: `detail` is the C function.
+    - lock, sleep, channel (of a compiled graph), gc (this thread runs the garbage collector).
+    """
+
+    kind: str
+    detail: str = ""
+    tasks: tuple[str, ...] = ()  # sorted ids. Some may have finished
+    ids: tuple[int, ...] = ()
+    any_one: bool = False  # it ends before all of them have
+    timed: bool = False  # it ends by itself
+    unread: int = 0  # references beyond `tasks`, which were left out to keep to the CPU budget
+
+
+NO_WAIT = Wait("")  # nothing, or not known
 
 
 class Problem(NamedTuple):
@@ -176,13 +207,56 @@ class SampleBatch(NamedTuple):
     samplers: Sequence[str] = ()  # outside, inside, native
     effort: Effort = Effort()
     usage: NodeUsage | None = None
+    waits: Sequence[Wait] = ()
+    row_waits: bytes = b""  # for each row, its index into `waits`. Empty if no row has one
 
 
-def pack(message: SampleRequest | SampleBatch) -> bytes:
-    if isinstance(message, SampleBatch):
+class BatchPacker:
+    """The sending end of one stream."""
+
+    def __init__(self) -> None:
+        self._sent: dict[TrackId | Wait, int] = {}
+
+    def pack(self, batch: SampleBatch) -> bytes:
+        known = self._sent.get
+        fields = batch._asdict()
+        fields["tracks"] = [(known(part.track, part.track), *part[1:]) for part in batch.tracks]
+        fields["waits"] = [known(wait, wait) for wait in batch.waits]
         # Above 100 KB a reply goes through Ray's object store, where it competes with the job's data.
-        message = message._replace(rows=zlib.compress(message.rows, 1))
-    return pack_value(message)
+        fields.update(rows=zlib.compress(batch.rows, 1), row_waits=zlib.compress(batch.row_waits, 1))
+        self._sent = {each: number for number, each in enumerate(_named_in(batch))}
+        return pack_value(list(fields.values()))
+
+
+class BatchUnpacker:
+    """The receiving end of one stream. What it has seen before comes back as the same object."""
+
+    def __init__(self) -> None:
+        self._received: list[Any] = []
+
+    def unpack(self, data: bytes) -> SampleBatch:
+        raw: Any = SampleBatch(*unpack_value(data))
+        known = self._received
+        make = tuple.__new__  # a large cluster sends tens of thousands of tracks a second
+
+        def track(sent: Any) -> Any:
+            return known[sent] if isinstance(sent, int) else make(TrackId, (make(Work, sent[0]), *sent[1:]))
+
+        batch: SampleBatch = raw._replace(
+            rows=zlib.decompress(raw.rows),
+            row_waits=zlib.decompress(raw.row_waits),
+            tracks=[make(TrackPart, (track(part[0]), *part[1:])) for part in raw.tracks],
+            waits=[known[sent] if isinstance(sent, int) else Wait(*sent) for sent in raw.waits],
+            problems=[Problem(*problem) for problem in raw.problems],
+            effort=Effort(*raw.effort),
+            usage=raw.usage and NodeUsage(*raw.usage),
+        )
+        self._received = _named_in(batch)
+        return batch
+
+
+def _named_in(batch: SampleBatch) -> list[TrackId | Wait]:
+    return [*(part.track for part in batch.tracks), *batch.waits]
 
 
 def pack_value(value: object) -> bytes:
@@ -198,20 +272,6 @@ def unpack_value(data: bytes) -> Any:
 def unpack_request(data: bytes) -> SampleRequest:
     request = SampleRequest(*unpack_value(data))
     return request._replace(selection=Selection(*request.selection))
-
-
-def unpack_batch(data: bytes) -> SampleBatch:
-    raw = unpack_value(data)
-    batch = SampleBatch(*raw)
-    tracks: Any = batch.tracks
-    make = tuple.__new__  # a large cluster sends tens of thousands of tracks a second
-    return batch._replace(
-        rows=zlib.decompress(batch.rows),
-        tracks=[make(TrackPart, (make(Work, track[0]), *track[1:])) for track in tracks],
-        problems=[Problem(*problem) for problem in batch.problems],
-        effort=Effort(*batch.effort),
-        usage=batch.usage and NodeUsage(*batch.usage),
-    )
 
 
 def trace_key(trace: Trace) -> bytes:

@@ -177,8 +177,9 @@ class Runner:
                 request = request._replace(
                     elapsed=book.elapsed(self.round), batch_seconds=batch_seconds(len(self._followers))
                 )
-                async for packed in link.sample(protocol.pack(request)):
-                    await self._receive(packed)
+                unpacker = protocol.BatchUnpacker()
+                async for packed in link.sample(protocol.pack_value(request)):
+                    await self._receive(unpacker, packed)
         except AgentFailed as error:
             self._tries[node_id] += 1
             self._aftermath.failures[node_id] = ("agent_lost", str(error))
@@ -190,12 +191,12 @@ class Runner:
             if not (self.opened.is_set() and self.round.streams):
                 self._wake.set()
 
-    async def _receive(self, packed: bytes) -> None:
+    async def _receive(self, unpacker: protocol.BatchUnpacker, packed: bytes) -> None:
         shop, arrived = self._shop, time.monotonic()
         async with shop.intake:
             if time.monotonic() - arrived > _LATE_SECONDS:
                 shop.book.note_backlog()
-            batch = protocol.unpack_batch(packed)
+            batch = unpacker.unpack(packed)
             if not shop.book.accept(batch):
                 return
             (self._delivering.add if batch.tracks else self._delivering.discard)(batch.node_id)

@@ -15,6 +15,7 @@ from rayflame_workers.protocol import (
     Problem,
     SampleBatch,
     SampleRequest,
+    TrackId,
     TrackPart,
     Work,
     new_rows,
@@ -143,7 +144,7 @@ def _track_part(work: Work, pid: int, ledger: Ledger, kernel_share: float) -> Tr
     own, queued, native = ledger.cpu_ns / 1e9, ledger.queued_ns / 1e9, max(ledger.native_ns, 0) / 1e9
     cpu = own + native
     times = (cpu * (1 - kernel_share), cpu * kernel_share, queued, max(seconds - own - queued, 0.0), native)
-    return TrackPart(work, pid, ledger.tid, ledger.thread, role, len(ledger.cells), *times)
+    return TrackPart(TrackId(work, pid, ledger.tid, ledger.thread, role), len(ledger.cells), *times)
 
 
 def _runs_users_code(ledger: Ledger) -> bool:
