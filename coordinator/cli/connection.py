@@ -13,6 +13,7 @@ import ray
 import requests
 from yarl import URL
 
+from coordinator.client.hook_env import open_driver
 from coordinator.client.service import OVERHEAD_SECONDS, connect, decode
 from coordinator.remote.calls import CoordinatorCalls
 from coordinator.remote.settings import DEFAULT_PORT
@@ -20,7 +21,7 @@ from coordinator.report import queries
 from coordinator.report.profile import Profile
 from coordinator.request import errors
 from coordinator.request.errors import Unavailable
-from coordinator.request.messages import request_from_fields
+from coordinator.request.messages import Narrowing, request_from_fields
 from rayflame_workers.ray_private import auth, session
 
 Fields = dict[str, Any]
@@ -40,6 +41,9 @@ address_option = click.option(
     default="auto",
     help="The Ray cluster (auto, or HOST:6379), rayflame's HTTP address, or that of Ray's dashboard.",
 )
+sudo_option = click.option(
+    "--sudo", is_flag=True, help="Open closed workers through passwordless sudo, for this request alone."
+)
 
 
 class Connection(Protocol):
@@ -54,12 +58,15 @@ class Connection(Protocol):
     def link(self, profile: Profile) -> str: ...
 
 
-def open_connection(address: str) -> Connection:
+def open_connection(address: str, sudo: bool = False) -> Connection:
     url = _http_address(address)
+    if url and sudo:
+        raise ValueError("--sudo never goes over HTTP. Run it on a node of the cluster, with --address auto.")
     if url:
         return _OverHttp(url)
     join_cluster(address)
-    return _ThroughRay()
+    open_driver(always=True)  # or the command's own process would be reported as closed
+    return _ThroughRay(Narrowing(sudo=sudo))
 
 
 def join_cluster(address: str) -> None:
@@ -95,7 +102,8 @@ def _http_address(address: str) -> URL | None:
 
 
 class _ThroughRay:
-    def __init__(self) -> None:
+    def __init__(self, narrowing: Narrowing) -> None:
+        self._narrowing = narrowing
         self._service = connect()
         self._ask = self._service._ask
 
@@ -106,15 +114,17 @@ class _ThroughRay:
         return self._ask(CoordinatorCalls.statuses)
 
     def doctor(self) -> Any:
-        return self._ask(CoordinatorCalls.doctor)
+        return self._ask(CoordinatorCalls.doctor, self._narrowing.sudo)
 
     def dump(self, fields: Fields) -> Any:
         return json.loads(
-            self._ask(CoordinatorCalls.dump, request_from_fields(fields), partial(queries.dump))
+            self._ask(
+                CoordinatorCalls.dump, request_from_fields(fields), partial(queries.dump), self._narrowing
+            )
         )
 
     def begin(self, fields: Fields) -> str:
-        return self._ask(CoordinatorCalls.begin, request_from_fields(fields))
+        return self._ask(CoordinatorCalls.begin, request_from_fields(fields), self._narrowing)
 
     def status(self, profile_id: str) -> Any:
         return self._ask(CoordinatorCalls.status, profile_id)

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from coordinator.cli import output
-from coordinator.cli.connection import Connection, Fields, address_option, open_connection
+from coordinator.cli.connection import Connection, Fields, address_option, open_connection, sudo_option
 from coordinator.profile.wording import harmless
 from coordinator.request import parsing
 from coordinator.request.errors import ProfilerError, TargetNotFound
@@ -86,6 +86,7 @@ def _first_id(vertex: Fields) -> str:
 )
 @click.option("--cpu-budget", metavar="CORES", help="What each node's agent may use.  [default: 0.5]")
 @_native_option
+@sudo_option
 @click.option("--output", "-o", "path", metavar="FILE", help="Save the profile too.")
 @output.format_option
 @address_option
@@ -98,6 +99,7 @@ def profile(
     interval: str,
     cpu_budget: str | None,
     native: bool,
+    sudo: bool,
     path: str | None,
     format_name: str | None,
     address: str,
@@ -125,7 +127,7 @@ def profile(
     request_from_fields(fields)  # refuses bad input before the slow connection
     if path:
         output.check_output(path, format_name)
-    connection = open_connection(address)
+    connection = open_connection(address, sudo)
     profile_id, interrupted = _follow(connection, fields)
     result = connection.fetch(profile_id)
     output.print_profile(result, as_json)
@@ -167,9 +169,12 @@ def _follow(connection: Connection, fields: Fields) -> tuple[str, bool]:
 @_targets_argument
 @_job_option
 @_native_option
+@sudo_option
 @address_option
 @output.json_option
-def dump(targets: tuple[str, ...], job_id: str | None, native: bool, address: str, as_json: bool) -> None:
+def dump(
+    targets: tuple[str, ...], job_id: str | None, native: bool, sudo: bool, address: str, as_json: bool
+) -> None:
     """Show where every thread is right now, with equal stacks grouped.
 
     TARGET is as for `profile`.
@@ -182,7 +187,7 @@ def dump(targets: tuple[str, ...], job_id: str | None, native: bool, address: st
     """
     fields = _target_fields(targets, job_id) | {"native": native}
     request_from_fields(fields)
-    snapshot = _with_target(open_connection(address).dump, fields)
+    snapshot = _with_target(open_connection(address, sudo).dump, fields)
     if as_json:
         output.print_json(snapshot)
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from coordinator.cli import output
-from coordinator.cli.connection import address_option, join_cluster, open_connection
+from coordinator.cli.connection import address_option, join_cluster, open_connection, sudo_option
 from coordinator.client import service
 from coordinator.profile.wording import harmless
 
@@ -55,16 +55,17 @@ def stop(address: str) -> None:
 
 
 @click.command()
+@sudo_option
 @address_option
 @output.json_option
-def doctor(address: str, as_json: bool) -> None:
+def doctor(sudo: bool, address: str, as_json: bool) -> None:
     """Check that each node can be sampled, and say what to do if not. Exits with 1 if one cannot.
 
     \b
     Example:
       rayflame doctor
     """
-    report = open_connection(address).doctor()
+    report = open_connection(address, sudo).doctor()
     if as_json:
         output.print_json(report)
     else:
@@ -78,5 +79,8 @@ def doctor(address: str, as_json: bool) -> None:
             click.echo(harmless(f"{node['node_id'][:8]} ({node['hostname']}): {verdict}. {reads}."))
             for advice in node["advice"]:
                 click.echo(harmless(f"  {advice}"))
+        if fix := report.get("fix"):
+            click.echo("To open every job, run this on each node before `ray start`:")
+            click.echo(harmless(f"  {fix}"))
     if not all(node["ok"] for node in report["nodes"]):
         raise click.exceptions.Exit(1)

@@ -35,9 +35,9 @@ def runtime_env(base: Mapping[str, Any] | None = None) -> dict[str, Any]:
     return env
 
 
-def open_driver() -> None:
+def open_driver(always: bool = False) -> None:
     """Ray runs no setup hook in a driver. If the job asked for ours, this makes up for that."""
-    if _is_ours(ray.get_runtime_context().runtime_env.get(_FIELD)):
+    if always or _is_ours(ray.get_runtime_context().runtime_env.get(_FIELD)):
         hook.install(_raylet_pid(ray.get_runtime_context().get_node_id()))
 
 

@@ -120,8 +120,8 @@ class Coordinator(CoordinatorCalls):
         with self._shop.durations.timed("list_targets"):
             return await ask_ray(describe_targets, self._shop.cluster)
 
-    async def doctor(self) -> Json:
-        return await examine(self._shop)
+    async def doctor(self, sudo: bool = False) -> Json:
+        return await examine(self._shop, sudo)
 
     async def find_process(self, pid: int, node: str) -> str:
         return await ask_ray(lookup.find_process, self._shop.cluster, pid, node)
@@ -143,9 +143,7 @@ class Coordinator(CoordinatorCalls):
 
     async def _plan(self, request: Request, narrowing: Narrowing) -> Plan:
         plan = await self._finder.plan(request)
-        return plan._replace(
-            selection=plan.selection._replace(attempt=narrowing.attempt, children=narrowing.children)
-        )
+        return plan._replace(selection=plan.selection._replace(**narrowing._asdict()))
 
     def _levels(self) -> dict[str, int]:
         book = self._shop.book

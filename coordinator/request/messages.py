@@ -67,10 +67,11 @@ Request = ProfileTask | ProfileExecutor | ProfileCluster
 
 
 class Narrowing(NamedTuple):
-    """What Ray's dashboard links can say of a target beyond a request."""
+    """What Ray's dashboard links and the command can say of a target beyond a request."""
 
     attempt: int | None = None
     children: bool = True
+    sudo: bool = False  # no field of a request, so that nothing that comes over HTTP can set it
 
 
 class FlinkKey(NamedTuple):

@@ -62,6 +62,7 @@ class Selection(NamedTuple):
     worker_id: str | None = None
     attempt: int | None = None
     children: bool = True  # child processes too
+    sudo: bool = False  # closed processes too, opened through sudo
 
 
 class SampleRequest(NamedTuple):

@@ -89,17 +89,21 @@ class AgentPool:
     @asynccontextmanager
     async def use(self, node: NodeRecord, selection: protocol.Selection) -> AsyncIterator[AgentLink]:
         """A ready agent. One that fails is dropped, so that the next use starts a new one."""
-        link = await self._ready(node, selection)
+        # What sudo opens stays in an agent of its own, which serves no other request and ends with this one.
+        key = secrets.token_hex() if selection.sudo else node.node_id
+        link = await self._ready(key, node, selection)
         link.users += 1
         try:
             yield link
         except ray.exceptions.RayError as error:
             if not isinstance(error, ray.exceptions.RayTaskError):
-                self.drop(node.node_id, link)
+                self.drop(key, link)
             raise AgentFailed(_last_line(error)) from None
         finally:
             link.users -= 1
             link.last_used = time.monotonic()
+            if selection.sudo:
+                self.drop(key, link)
 
     def drop(self, node_id: str, link: AgentLink) -> None:
         if self._links.get(node_id) is link:
@@ -110,17 +114,17 @@ class AgentPool:
             if not link.users and time.monotonic() - link.last_used >= idle_seconds:
                 self.drop(node_id, link)
 
-    async def _ready(self, node: NodeRecord, selection: protocol.Selection) -> AgentLink:
+    async def _ready(self, key: str, node: NodeRecord, selection: protocol.Selection) -> AgentLink:
         while True:
-            if node.node_id not in self._links:
-                self._links[node.node_id] = self.link_type(node)
-            link = self._links[node.node_id]
+            if key not in self._links:
+                self._links[key] = self.link_type(node)
+            link = self._links[key]
             is_old = link.has_answered
             link.users += 1
             try:
                 await asyncio.wait_for(link.ready(selection), _ANSWER_SECONDS if is_old else _START_SECONDS)
             except (ray.exceptions.RayError, asyncio.TimeoutError) as error:
-                self.drop(node.node_id, link)
+                self.drop(key, link)
                 if not is_old:  # an old one may have died or frozen while idle, which costs nobody anything
                     raise AgentFailed(_last_line(error) or "it did not start in time") from None
             else:

@@ -34,5 +34,11 @@ def test_each_library_has_its_name(folder, text):
     assert any(text in path.read_text() for path in (INSTALLED / "ray" / folder).rglob("*.py"))
 
 
+def test_the_raylet_takes_the_preload_setting():
+    program = (INSTALLED / "ray/core/src/ray/raylet" / names.RAYLET).read_bytes()
+    assert names.PRELOAD_VARIABLE.removeprefix("RAY_").encode() in program
+    assert f'"{names.RUNTIME_ENV_FOLDER}"' in (INSTALLED / "ray/_private/ray_constants.py").read_text()
+
+
 def test_the_daemons_folders_exist():
     assert [path for path in names.DAEMON_PATHS if not (INSTALLED / path.strip("/")).is_dir()] == []

@@ -1,9 +1,10 @@
 import os
+import subprocess
 import sys
 
 import pytest
 
-from rayflame_workers.readers.permission import Observed, explain, observe
+from rayflame_workers.readers.permission import SETTING, Observed, explain, may_be_python, observe
 from tests.support.needs import missing
 
 HOOK = "coordinator.runtime_env()"
@@ -38,6 +39,44 @@ def test_the_setting_and_the_remedies_that_work_are_named(seen, present, absent)
     with_hook = explain(42, seen, hooked=True)
     assert present[0] in with_hook
     assert HOOK not in with_hook
+
+
+RUN, SUDO, INSTALL = "rayflame run", "--sudo", "install rayflame"
+
+
+@pytest.mark.parametrize(
+    ("role", "seen", "offered"),
+    [
+        ("worker", linux(ptrace_scope=1), [SETTING, HOOK]),
+        ("worker", linux(ptrace_scope=1, has_sudo=True), [SETTING, HOOK, SUDO]),
+        ("worker", linux(ptrace_scope=1, has_package=False), [SETTING, HOOK, INSTALL]),
+        ("worker", linux(ptrace_scope=1, has_setting=True, has_package=False), [HOOK, INSTALL]),
+        ("worker", linux(ptrace_scope=1, has_setting=True), [HOOK, INSTALL]),
+        ("worker", linux(ptrace_scope=1, has_sudo=True, shielded=True), [SETTING, HOOK]),
+        ("worker", linux(ptrace_scope=3, has_sudo=True), [SETTING, HOOK]),
+        ("worker", linux(ptrace_scope=1, has_sudo=True, target_user=7), []),
+        ("driver", linux(ptrace_scope=1), [SETTING, RUN]),
+        ("driver", linux(ptrace_scope=1, below_raylet=False, has_sudo=True), [RUN, SUDO]),
+        ("driver", linux(ptrace_scope=2, has_sudo=True), [RUN, SUDO]),
+        ("child", linux(ptrace_scope=1), [SETTING]),
+        ("child", linux(ptrace_scope=2), []),
+    ],
+)
+def test_each_route_is_offered_only_where_it_works(role, seen, offered):
+    message = explain(42, seen, False, role)
+    assert [words for words in (SETTING, HOOK, RUN, SUDO, INSTALL) if words in message] == offered
+
+
+def test_a_sudo_that_failed_is_quoted_and_not_offered_again():
+    message = explain(42, linux(ptrace_scope=1, has_sudo=True), False, sudo_failure="it wants a password")
+    assert "`--sudo` did not help: it wants a password." in message
+    assert message.count(SUDO) == 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+def test_a_program_that_is_not_python_is_told_apart_without_its_memory():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        assert (may_be_python(os.getpid()), may_be_python(other.pid)) == (True, False)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")

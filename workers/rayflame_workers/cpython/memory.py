@@ -40,13 +40,15 @@ def proc_errors(pid: int) -> Iterator[None]:
 
 
 class Memory:
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, lent: int | None = None) -> None:
+        """`lent` is a descriptor of `/proc/PID/mem` from someone with more rights. This takes it over."""
         self._fd = -1
         if sys.platform != "linux" or sys.maxsize < 1 << 32 or sys.byteorder != "little":
             raise Unsupported(f"reading another process needs 64-bit little-endian Linux, not {sys.platform}")
         self.pid = pid
         with proc_errors(pid):
-            self._fd = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+            self._fd = os.open(f"/proc/{pid}/mem", os.O_RDONLY) if lent is None else lent
+        self._read_batch = _read_batch if lent is None else None  # which checks our own rights each time
         self._batch = memoryview(bytearray(_MAX_BATCH_BYTES))
         start = ctypes.addressof(ctypes.c_char.from_buffer(self._batch))
         self._batch_span = SPAN.pack(start, _MAX_BATCH_BYTES)
@@ -78,7 +80,7 @@ class Memory:
             head = spans[: _MAX_BATCH_SPANS * SPAN.size]
             data = self.gather(head, sum(memoryview(head).cast("Q")[1::2]))
             return data + self.gather(spans[len(head) :], size - len(data))
-        if _read_batch and _read_batch(self.pid, self._batch_span, 1, spans, count, 0) == size:
+        if self._read_batch and self._read_batch(self.pid, self._batch_span, 1, spans, count, 0) == size:
             return self._batch[:size].tobytes()
         # Too large, forbidden by seccomp or partly unmapped. Single reads either work or say why not.
         return b"".join([self.read(*span) for span in SPAN.iter_unpack(spans)])

@@ -36,6 +36,9 @@ TASK_CHORES = {
 }
 # A driver that starts its own cluster is the parent of the programs in these folders.
 DAEMON_PATHS = ("/ray/core/", "/ray/dashboard/", "/ray/_private/", "/ray/autoscaler/", "/ray/util/client/")
+RAYLET = "raylet"  # its process's name
+PRELOAD_VARIABLE = "RAY_preload_python_modules"
+RUNTIME_ENV_FOLDER = "runtime_resources"  # holds what a runtime env has brought to a node
 
 LOOP_THREAD = "AsyncIO Thread"  # begins the name of an async actor's event loop thread
 

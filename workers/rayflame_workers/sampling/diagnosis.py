@@ -17,6 +17,8 @@ class Diagnosis(NamedTuple):
     inside: int = 0
     unreadable: int = 0
     advice: tuple[str, ...] = ()
+    needs_setting: bool = False
+    needs_package: bool = False  # which the setting imports
 
 
 def diagnose(processes: Sequence[Process], abilities: Abilities) -> Diagnosis:

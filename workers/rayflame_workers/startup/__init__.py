@@ -1,0 +1,1 @@
+"""A folder for `PYTHONPATH`, which must hold nothing but `sitecustomize`."""
