@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import queue
+import random
 import sys
 import threading
+import time
 from collections.abc import Iterator
-from contextlib import suppress
 
 import ray
 
@@ -19,8 +20,11 @@ from rayflame_workers.ray_private.cluster import Cluster
 from rayflame_workers.ray_private.records import NodeRecord
 from rayflame_workers.sampling.batches import BatchMaker
 from rayflame_workers.sampling.diagnosis import Diagnosis, diagnose
+from rayflame_workers.sampling.loop import Loop
 from rayflame_workers.sampling.mixed import MixedMode
-from rayflame_workers.sampling.sampler import Sampler, Sampling
+from rayflame_workers.sampling.processes import Processes
+from rayflame_workers.sampling.round import Round
+from rayflame_workers.sampling.sampler import Sampler
 from rayflame_workers.sampling.survey import SURVEY_SECONDS, Survey
 from rayflame_workers.sampling.works import Works
 
@@ -28,62 +32,68 @@ from rayflame_workers.sampling.works import Works
 class Agent:
     def __init__(self, node: NodeRecord) -> None:
         self._node_id = node.node_id
-        self._cluster = Cluster(ray.get_runtime_context().gcs_address)
-        self._survey = Survey(self._cluster, node)
-        self._sampler = Sampler(self._survey)
-        self._sampler.abilities = _check_self()
-        self._works = Works(self._cluster, self._survey)
-        self._rounds: dict[str, Sampling] = {}
+        cluster = Cluster(ray.get_runtime_context().gcs_address)
+        self._survey = survey = Survey(cluster, node)
+        self._works = Works(cluster, survey)
+        loop = Loop(time.monotonic, time.thread_time)
+        self._processes = Processes(lambda: survey.members, loop.clock)
+        self._processes.abilities = _check_self()
+        self._sampler = Sampler(loop, self._processes, time.process_time, random.Random())
+        self._is_verified = False
+        self._rounds: dict[str, Round] = {}
         self._ended_early: set[str] = set()
         sys.setswitchinterval(0.001)  # packing a batch must not make a tick late
-        for part in (self._survey, self._sampler):
-            threading.Thread(target=part.run, daemon=True).start()
+        threading.Thread(target=survey.run, args=[self._sampler.largest_budget], daemon=True).start()
+        threading.Thread(target=loop.run, daemon=True).start()
 
     def ready(self, selection: protocol.Selection) -> None:
-        abilities = self._sampler.abilities
+        abilities = self._processes.abilities
         try:
-            if abilities.layout:
+            if abilities.layout and not self._is_verified:
                 tagger.verify(abilities.layout, f"{__name__}.Agent.ready")
+                self._is_verified = True
         except cpython.ReadError as error:
-            self._sampler.abilities = abilities._replace(layout=None, layout_fault=str(error))
-        self._sampler.prepare(selection)
+            self._processes.abilities = abilities._replace(layout=None, layout_fault=str(error))
+        self._survey.catch_up()
+        self._sampler.prepare(selection).result()
 
     def sample(self, packed_request: bytes) -> Iterator[bytes]:
         """Streams the batches of one round."""
         request = protocol.unpack_request(packed_request)
-        batches = BatchMaker(request, self._node_id, self._cluster, self._works)
+        batches = BatchMaker(request, self._node_id, self._survey, self._works)
         packer = protocol.BatchPacker()
         mixed = MixedMode(request, batches) if request.native else None
-        sampling = self._rounds[request.stream] = self._sampler.begin(
-            request, mixed.observe if mixed else None
-        )
+        round_ = self._rounds[request.stream] = self._sampler.begin(request, mixed.observe if mixed else None)
         try:
             if request.stream in self._ended_early:
-                self._sampler.finish(sampling)
+                self._sampler.finish(round_)
             while True:
-                batches.watch(list(sampling.wanted))
-                with suppress(queue.Empty):
-                    cut = sampling.cuts.get(timeout=SURVEY_SECONDS)
-                    if isinstance(cut, Exception):
-                        raise cut
+                try:
+                    cut = round_.cuts.get(timeout=SURVEY_SECONDS)
+                except queue.Empty:
+                    cut = None
+                if isinstance(cut, Exception):
+                    raise cut
+                batches.watch(round_.wanted)
+                if cut:
                     yield packer.pack((mixed or batches).make(cut))
                     if cut.final:
                         return
         finally:
-            self._sampler.finish(sampling)
+            self._sampler.finish(round_)
             self._rounds.pop(request.stream, None)
             self._ended_early.discard(request.stream)
             if mixed:
                 mixed.close()
 
     def diagnose(self) -> Diagnosis:
-        return diagnose(self._sampler.processes(), self._sampler.abilities)
+        return diagnose(self._processes.all, self._processes.abilities)
 
     def finish(self, stream: str) -> None:
         """Ends a stream now. Its last batch follows."""
         self._ended_early.add(stream)  # in case this call overtook `sample`
-        if sampling := self._rounds.get(stream):
-            self._sampler.finish(sampling)
+        if round_ := self._rounds.get(stream):
+            self._sampler.finish(round_)
 
 
 def _check_self() -> Abilities:

@@ -76,6 +76,7 @@ class SampleRequest(NamedTuple):
     dump: bool = False  # keep idle threads too
     cpu_budget: float = 0.5  # cores
     batch_seconds: float = BATCH_SECONDS
+    first_batch: float | None = None  # seconds until it is cut, if it is wanted early
 
 
 class Work(NamedTuple):

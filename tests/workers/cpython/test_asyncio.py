@@ -38,10 +38,14 @@ def test_context_variables_are_never_those_of_an_earlier_context(play, python):
         target.proceed()
 
 
+def suspended(reader):
+    return list(filter(None, map(reader.suspended, reader.task_handles())))
+
+
 def check_chains(reader, expected):
-    tasks, count = reader.suspended(100)
+    tasks = suspended(reader)
     assert {label(reader, task.context): frames_of(task.stack) for task in tasks} == expected
-    assert count == len(tasks) == len(expected)
+    assert len(tasks) == len(expected)
 
 
 def test_await_chains_are_as_the_target_sees_them(play, python):
@@ -54,29 +58,23 @@ def test_await_chains_under_uvloop(play, uvloop):
 
 def test_a_cython_coroutine_is_part_of_a_chain(play, uvloop):
     _, reader, _ = play(sys.executable, "in_loop", "in_cython", uvloop)
-    (task,), _ = reader.suspended(10)
+    (task,) = suspended(reader)
     assert [(code.module, code.name) for code, _ in task.stack.frames] == [
         ("loop_scenes", "awaiting"),
         ("uvloop.loop", "Loop.sock_recv"),
     ]
 
 
-def test_many_tasks_are_counted_and_sampled_at_random(play, python):
+def test_each_of_many_tasks_is_found_once(play, python):
     target, reader, _ = play(python, "in_loop", "many")
-    assert reader.suspended(10) == ([], 0)
+    assert suspended(reader) == []
     target.proceed()
     total = target.report()
-    labels = set()
-    for _ in range(3):
-        tasks, count = reader.suspended(10)
-        assert len(tasks) == 10
-        assert count == pytest.approx(total, abs=10)
-        labels |= {label(reader, task.context) for task in tasks}
-    assert len(labels) > 10
+    assert sorted(int(label(reader, task.context)) for task in suspended(reader)) == list(range(total))
 
 
 def test_no_tasks_without_asyncio(play, python):
-    assert play(python, "variety")[1].suspended(10) == ([], 0)
+    assert play(python, "variety")[1].task_handles() == []
 
 
 def check_short_steps(reader):

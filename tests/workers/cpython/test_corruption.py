@@ -22,9 +22,15 @@ def garbage(generator, address, old, others):
     return (generator.choice(choices) % (1 << 64)).to_bytes(8, "little")
 
 
+def read_tasks(reader):
+    for handle in reader.task_handles()[:20]:
+        with suppress(ReadError):
+            reader.suspended(handle)
+
+
 def exercise(reader):
     reader.tagger = lambda thread: tuple(map(reader.text, reader.context_values(thread.context).values()))
-    for action in (reader.read, reader.read, lambda: reader.suspended(20)):
+    for action in (reader.read, reader.read, lambda: read_tasks(reader)):
         try:
             action()
         except ReadError as error:

@@ -102,7 +102,7 @@ def test_an_interpreter_that_is_not_initialised_has_no_threads(launch, attach):
     reader = attach(start_cat(launch, env=os.environ | {"LD_PRELOAD": str(library)}).pid)
     assert reader.version == sys.version_info[:3]
     assert reader.read() == []
-    assert reader.suspended(1) == ([], 0)
+    assert reader.task_handles() == []
 
 
 def test_a_process_is_followed_from_its_first_moment(launch, attach, python):

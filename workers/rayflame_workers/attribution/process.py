@@ -41,6 +41,11 @@ class Abilities(NamedTuple):
     layout_fault: str = ""
 
 
+class Coroutine(NamedTuple):
+    stack: Stack
+    call: Call | None
+
+
 class Process:
     def __init__(
         self, pid: int, executor: WorkerRecord, parent: Process | None, abilities: Abilities
@@ -105,22 +110,26 @@ class Process:
             self._open_at = 0.0
         return self.reader is None
 
-    def suspended(self, limit: int) -> tuple[list[tuple[Stack, Call | None]], int]:
-        """Some of an async actor's suspended coroutines, and how many there are."""
+    def task_handles(self) -> list[int] | None:
+        """Of an async actor's asyncio tasks. None if they changed while they were listed."""
         if not (self.is_async and self._tagger and isinstance(self.reader, ProcessReader)):
-            return [], 0
-        found = []
+            return []
         try:
-            tasks, total = self.reader.suspended(limit)
+            return self.reader.task_handles()
         except Unsupported as error:
             self.problem = Problem("no_awaiting", f"Suspended coroutines cannot be read: {error}.")
-            return [], 0
+            return []
         except ReadError:
-            return [], 0
-        for task in tasks:
+            return None
+
+    def suspended(self, handle: int) -> Coroutine | None:
+        """None for a task that runs, has ended, or moves during the read."""
+        if self._tagger and isinstance(self.reader, ProcessReader):
             with suppress(ReadError):
-                found.append((task.stack, self._tagger.context_call(task.context) if task.context else None))
-        return found, total - (len(tasks) - len(found))
+                if task := self.reader.suspended(handle):
+                    call = self._tagger.context_call(task.context) if task.context else None
+                    return Coroutine(task.stack, call)
+        return None
 
     def open(self) -> ProcessReader | inside.InsideReader | OpaqueReader | None:
         if self.reader or time.monotonic() < self._open_at:

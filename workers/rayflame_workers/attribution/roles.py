@@ -27,7 +27,7 @@ class Owner(NamedTuple):
 
 IDLE = Owner("idle", otherwise="ray")
 _RAY = Owner("thread", otherwise="ray")
-_UNATTRIBUTED = Owner("task", otherwise="unattributed")
+UNATTRIBUTED = Owner("task", otherwise="unattributed")
 _DRIVER = Owner("task")
 
 
@@ -45,11 +45,11 @@ def owner_of(process: Process, thread: Thread, activity: Activity) -> Owner:
     if not activity.has_own_code and (activity.has_ray_code or on_loop):
         if activity.waits or thread.state is not RunState.RUNNING:
             return IDLE
-        return _UNATTRIBUTED if tag is TAG_CHANGED else _RAY
+        return UNATTRIBUTED if tag is TAG_CHANGED else _RAY
     if process.executor.is_driver and thread.is_main:
         return _DRIVER
     if tag is TAG_CHANGED or on_loop or thread.is_main:
-        return _UNATTRIBUTED
+        return UNATTRIBUTED
     return Owner("thread", root.call)
 
 

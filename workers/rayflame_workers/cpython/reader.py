@@ -99,10 +99,14 @@ class ProcessReader:
     def text(self, address: int) -> str:
         return self._objects.text(address)
 
-    def suspended(self, limit: int) -> tuple[list[Suspended], int]:
-        """The await chains of at most `limit` random waiting asyncio tasks, and how many are waiting."""
+    def task_handles(self) -> list[int]:
+        """A number for each asyncio task. That of a task that has ended may go to a new one."""
         self._trim()
-        return self._tasks.suspended(limit)
+        return self._tasks.handles()
+
+    def suspended(self, handle: int) -> Suspended | None:
+        """The await chain of a task. None if it runs or is done, and `ReadError` if it moves meanwhile."""
+        return self._tasks.suspended(handle)
 
     def close(self) -> None:
         for tracker in self._trackers.values():

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable
 from contextlib import suppress
 
 from .awaits import Awaits
-from .errors import Gone, ReadError, Unsupported
+from .errors import ReadError, Unsupported
 from .layout import TYPE_BASE, TYPE_BASIC_SIZE
 from .objects import Objects
 from .runtime import find_asyncio_offsets
@@ -19,8 +18,7 @@ _COROUTINE_BEFORE_CONTEXT = 16
 _MAX_TASK_WORDS = 64
 _MAX_LISTED = 1 << 18
 _MAX_TYPES = 64
-# Of more tasks than this, a random part is surveyed and the count is an estimate.
-_SURVEY_SIZE = 128
+_LINKED = 1  # the bit that tells a task's own address from that of a weak reference to it
 
 
 class Tasks:
@@ -31,30 +29,17 @@ class Tasks:
         self._list_offsets: tuple[int, int, int] | None = None
         self._context_fields: dict[int, int] = {}
 
-    def suspended(self, limit: int) -> tuple[list[Suspended], int]:
+    def handles(self) -> list[int]:
         if not self._find_registry():
-            return [], 0
-        references, linked = self._weak_references(), self._linked_tasks()
-        total = len(references) + len(linked)
-        surveyed = random.sample(range(total), min(total, max(limit, _SURVEY_SIZE)))
-        found: list[Suspended] = []
-        count = 0
-        for index in surveyed:
-            try:
-                if index < len(linked):
-                    task = linked[index]
-                else:
-                    task = self._memory.pointer(references[index - len(linked)] + _REFERENT)
-                coroutine, context = self._parts(task)
-                if self._awaits.is_at_rest(coroutine):
-                    count += 1
-                    if len(found) < limit:
-                        found.append(Suspended(self._awaits.chain(coroutine), context))
-            except Gone:
-                raise
-            except ReadError:
-                continue  # it has been resumed or freed meanwhile
-        return found, round(count * total / len(surveyed)) if surveyed else 0
+            return []
+        return self._weak_references() + [task | _LINKED for task in self._linked_tasks()]
+
+    def suspended(self, handle: int) -> Suspended | None:
+        task = handle ^ _LINKED if handle & _LINKED else self._memory.pointer(handle + _REFERENT)
+        coroutine, context = self._parts(task)
+        if not self._awaits.is_at_rest(coroutine):
+            return None
+        return Suspended(self._awaits.chain(coroutine), context)
 
     def _find_registry(self) -> bool:
         """Finds the set of weak references in which asyncio keeps its tasks. False until it is imported."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from pathlib import Path
@@ -10,6 +11,7 @@ import psutil
 
 from rayflame_workers.protocol import NodeUsage
 
+_KERNEL_TICK_SECONDS = 0.01  # the kernel's figures are no finer
 _CPU_KINDS = (
     ("user", "nice"),  # Ray's workers are niced
     ("system",),
@@ -52,9 +54,12 @@ class KernelShare:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._share = self._user = self._system = 0.0
-        self.take()
+        self.take(math.inf)
 
-    def take(self) -> float:
+    def take(self, cpu_seconds: float) -> float:
+        """`cpu_seconds` is about what the process has used since the last call."""
+        if cpu_seconds < _KERNEL_TICK_SECONDS:
+            return self._share
         try:
             times = psutil.Process(self._pid).cpu_times()
         except psutil.Error:

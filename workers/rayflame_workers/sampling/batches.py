@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from weakref import WeakKeyDictionary
 
@@ -21,20 +21,23 @@ from rayflame_workers.protocol import (
     new_rows,
     pack_traces,
 )
-from rayflame_workers.ray_private.cluster import Cluster
 from rayflame_workers.readers.inside import InsideReader
-from rayflame_workers.sampling.sampler import Cut, Page
-from rayflame_workers.sampling.tally import AWAIT_SCAN_TASKS, Cell, Key, Ledger
+from rayflame_workers.sampling.round import Cut, Page
+from rayflame_workers.sampling.survey import Survey
+from rayflame_workers.sampling.tally import NAMED_CALLS, Cell, Key, Ledger
 from rayflame_workers.sampling.works import Works
 
 _THREADED_LIBRARIES = ("train", "tune", "serve")
+_MOST_MICROS = 2**32 - 1
 
 
 class BatchMaker:
-    def __init__(self, request: SampleRequest, node_id: str, cluster: Cluster, works: Works) -> None:
+    def __init__(self, request: SampleRequest, node_id: str, survey: Survey, works: Works) -> None:
         self._request = request
         self._node_id = node_id
-        self._cluster = cluster
+        self._survey = survey
+        self._task_ids = frozenset(request.selection.task_ids)  # there may be thousands
+        self._selection = request.selection._replace(task_ids=())
         self._works = works
         self._sequence = count()
         self._meter = NodeMeter()
@@ -43,9 +46,9 @@ class BatchMaker:
 
     def selected_work(self, process: Process, ledger: Ledger) -> Work | None:
         work = self._works.work(process, ledger)
-        if work is None or not is_selected(self._request.selection, work):
+        if work is None or not is_selected(self._selection, work):
             return None
-        return work
+        return work if not self._task_ids or work.task_id in self._task_ids else None
 
     def note(self, problem: Problem) -> None:
         self._problems.setdefault(problem._replace(node_id=self._node_id), False)
@@ -61,11 +64,12 @@ class BatchMaker:
                 continue
             if selection.actor_id not in (None, executor.actor_id):
                 continue
-            running = self._cluster.running_tasks(executor) if executor.busy else []
-            named = [task_id for task_id in running if task_id in (selection.task_ids or running)]
+            if any(each.message == problem.message for each in self._problems):
+                continue
             is_asked_whole = not (selection.task_ids or selection.vertex)
-            is_wanted = named or (is_asked_whole and (executor.actor_id or executor.is_driver))
-            if is_wanted and all(each.message != problem.message for each in self._problems):
+            running = self._survey.running_tasks(executor) if executor.busy else []
+            named = [task_id for task_id in running if task_id in (self._task_ids or running)]
+            if named or (is_asked_whole and (executor.actor_id or executor.is_driver)):
                 self.note(problem._replace(task_id=named[0] if named else None))
 
     def make(self, cut: Cut, samplers: Sequence[str] = ()) -> SampleBatch:
@@ -80,14 +84,14 @@ class BatchMaker:
                     running.add(work.lease_key)
                 if not ledger.cells:
                     continue
-                for (activity, state, slot), (samples, micros) in ledger.cells.items():
+                cells = [(key, row) for key, cell in ledger.cells.items() for row in _in_rows(*cell)]
+                for (activity, state, slot), (samples, micros) in cells:
                     stack = activities.setdefault(activity, len(activities))
-                    rows.extend((stack, state, slot, samples, min(micros, 2**32 - 1)))
-                tracks.append(part)
+                    rows.extend((stack, state, slot, samples, micros))
+                tracks.append(part._replace(row_count=len(cells)))
                 used.add("inside" if isinstance(page.tally.process.reader, InsideReader) else "outside")
-        if cut.throttled:
-            message = f"The agent lowered its rate to stay within {self._request.cpu_budget:g} cores."
-            self.note(Problem("rate_lowered", message + " Raise `interval` or `cpu_budget`."))
+        for problem in cut.problems:
+            self.note(problem)
         problems = [problem for problem, sent in self._problems.items() if not sent]
         self._problems = dict.fromkeys(self._problems, True)
         return SampleBatch(
@@ -110,25 +114,47 @@ class BatchMaker:
     def _parts(self, page: Page) -> list[tuple[Work, TrackPart, Ledger]]:
         process, request = page.tally.process, self._request
         parts = []
-        kernel_share = None
+        meter = self._kernel_shares.get(process) or KernelShare(process.pid)
+        kernel_share = meter.take(sum(ledger.cpu_ns + ledger.native_ns for ledger in page.ledgers) / 1e9)
         for ledger in page.ledgers:
             work = self.selected_work(process, ledger)
             if work is None:
                 continue
-            if work.kind in _THREADED_LIBRARIES and not (request.dump or request.selection.task_ids):
+            is_exact = request.dump or self._task_ids
+            if work.kind in _THREADED_LIBRARIES and ledger.cells and not is_exact:
                 ledger.cells = without_library_waits(ledger.cells)
                 if not ledger.cells:
                     continue
-            if kernel_share is None:
-                meter = self._kernel_shares.get(process) or KernelShare(process.pid)
-                kernel_share = meter.take()
             parts.append((work, _track_part(work, process.pid, ledger, kernel_share), ledger))
         if parts and process.problem and process.problem.cause in REMARKS:
             self.note(process.problem)
-        if parts and page.tally.scanned_subset:
-            message = f"An actor has over {AWAIT_SCAN_TASKS} suspended coroutines, so the `awaiting` view"
-            self.note(Problem("awaiting_estimated", message + " scales up a random subset of them."))
+        if parts or self._task_ids:
+            for problem in _coroutine_problems(page, self._request.dump):
+                self.note(problem)
         return parts
+
+
+def _coroutine_problems(page: Page, is_dump: bool) -> Iterator[Problem]:
+    actor = f"The async actor in process {page.tally.process.pid}"
+    if page.tally.has_unread:
+        message = f"{actor} has more suspended coroutines than could be read in time. Those that were not"
+        remedy = "are counted as `[coroutines not read]`, and a named call may be among them. Ask again."
+        yield Problem("awaiting_estimated", f"{message} {remedy}")
+    elif page.tally.has_remembered:
+        message = f"{actor} has too many suspended coroutines to read at once, so they are read in turns,"
+        remedy = "Name a call to follow it exactly." if not is_dump else "Some are a few seconds old."
+        yield Problem("awaiting_estimated", f"{message} and each counts where it was last seen. {remedy}")
+    if any(ledger.is_pool for ledger in page.ledgers):
+        message = (
+            f"{actor} has over {NAMED_CALLS} calls that wait in one place. All are counted, but only the"
+        )
+        yield Problem("calls_folded", f"{message} oldest are listed as attempts. A dump lists every one.")
+
+
+def _in_rows(samples: int, micros: int) -> list[tuple[int, int]]:
+    """A crowd of coroutines has more microseconds than one row holds."""
+    rows = micros // _MOST_MICROS + 1
+    return [((samples + row) // rows, (micros + row) // rows) for row in range(rows)]
 
 
 def without_library_waits(cells: dict[Key, Cell]) -> dict[Key, Cell]:

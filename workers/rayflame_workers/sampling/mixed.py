@@ -16,7 +16,7 @@ from rayflame_workers.protocol import AWAITING, STOPPED, Problem, SampleBatch, S
 from rayflame_workers.readers.inside import InsideReader
 from rayflame_workers.readers.native import NativeError, NativeSampler
 from rayflame_workers.sampling.batches import BatchMaker
-from rayflame_workers.sampling.sampler import Cut, Page
+from rayflame_workers.sampling.round import Cut, Page
 from rayflame_workers.sampling.tally import Ledger, Tally
 
 MAX_PROCESSES = 32

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -15,6 +17,10 @@ from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
 from rayflame_workers.ray_private.records import ActorRecord, NodeRecord, WorkerRecord
 
 SURVEY_SECONDS = 0.3
+_SLOWEST_SURVEY_SECONDS = 2.0
+_BUDGET_SHARE = 0.25
+_REST_SECONDS = 0.1  # between two surveys, however many rounds ask for one
+_CATCH_UP_SECONDS = 1.5
 _STALLED_RAYLET_SECONDS = 10.0
 
 
@@ -30,18 +36,53 @@ class Survey:
         self.members: list[Member] = []  # replaced whole, executors first
         self._cluster = cluster
         self._node = node
-        self._lock = threading.Lock()
+        self._wanted = threading.Event()
+        self._asking = threading.Lock()
+        self._done = threading.Condition()
+        self._began_at = -math.inf  # of the latest survey that has ended
+        self._fault: Exception | None = None
+        self._running: dict[str, list[str]] = {}  # by worker, until the next survey
+        self._unsettled: set[str] = set()  # the actors that have been asked for since the last survey
         self._actors: dict[str, ActorRecord] = {}
         self._parents: dict[int, int] = {}
         self._stalled_until = 0.0
 
-    def run(self) -> None:
+    def run(self, largest_budget: Callable[[], float | None]) -> None:
         while True:
-            time.sleep(SURVEY_SECONDS)
-            self.refresh()
+            self._wanted.clear()
+            began, cpu_seconds = time.monotonic(), time.thread_time()
+            try:
+                self._refresh()
+                self._fault = None
+            except Exception as error:  # a round must hear of it, and later ones must still work
+                self._fault = error
+            with self._done:
+                self._began_at = began
+                self._done.notify_all()
+            pause = (time.thread_time() - cpu_seconds) / (_BUDGET_SHARE * (largest_budget() or 1.0))
+            time.sleep(_REST_SECONDS)
+            self._wanted.wait(min(max(pause, SURVEY_SECONDS), _SLOWEST_SURVEY_SECONDS) - _REST_SECONDS)
 
-    def refresh(self) -> None:
-        with self._lock, suppress(NoAnswer):
+    def catch_up(self) -> None:
+        """Waits for a survey that begins after now, which all callers share. If it is slow, the last does."""
+        now = time.monotonic()
+        self._wanted.set()
+        with self._done:
+            self._done.wait_for(lambda: self._began_at > -math.inf)
+            self._done.wait_for(lambda: self._began_at >= now, now + _CATCH_UP_SECONDS - time.monotonic())
+        if fault := self._fault:
+            raise fault
+
+    def running_tasks(self, executor: WorkerRecord) -> list[str]:
+        with self._asking:
+            running = self._running
+            if executor.worker_id not in running:
+                running[executor.worker_id] = self._cluster.running_tasks(executor)
+            return running[executor.worker_id]
+
+    def _refresh(self) -> None:
+        self._running, self._unsettled = {}, set()
+        with suppress(NoAnswer):
             executors = self._executors()
             in_use = {executor.actor_id for executor in executors}
             if len(self._actors) > 4 * len(in_use) + 1000:
@@ -53,9 +94,11 @@ class Survey:
         if actor_id is None:
             return None
         known = self._actors.get(actor_id)
-        if known is None or known.state not in ("ALIVE", "DEAD"):  # its repr comes after its constructor
+        is_settled = known and known.state in ("ALIVE", "DEAD")  # its repr comes after its constructor
+        if not is_settled and actor_id not in self._unsettled:
             with suppress(NoAnswer):
                 known = self._cluster.actor(actor_id) or known
+            self._unsettled.add(actor_id)
             if known:
                 self._actors[actor_id] = known
         return known

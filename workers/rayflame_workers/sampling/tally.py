@@ -6,19 +6,22 @@ stack, and is credited with all the ticks since the run began when the run is cl
 
 from __future__ import annotations
 
+import sys
+from collections import Counter
 from dataclasses import dataclass, field
 
 from rayflame_workers.attribution.process import Process
-from rayflame_workers.attribution.roles import IDLE, Owner, coroutine_owner, owner_of, state_of
+from rayflame_workers.attribution.roles import IDLE, UNATTRIBUTED, Owner, coroutine_owner, owner_of, state_of
 from rayflame_workers.attribution.traces import Activity, activity_of
-from rayflame_workers.cpython import Thread
+from rayflame_workers.cpython import Code, Stack, Thread
 from rayflame_workers.meters.cpu import started_at
 from rayflame_workers.protocol import AWAITING
 from rayflame_workers.readers.calls import Call
+from rayflame_workers.sampling.coroutines import Census
 
-# Walking await chains is slow, so it is done less often, and for a random subset.
-AWAIT_SCAN_MICROS = 200_000
-AWAIT_SCAN_TASKS = 200
+# Of an actor's calls that wait in one place, so many of the oldest are counted each by itself.
+NAMED_CALLS = 200
+_UNREAD = Stack(((Code("coroutines not read", "", 0, ""), 0),))
 
 Key = tuple[Activity, int, int]  # stack, state, slot
 Cell = list[int]  # samples, microseconds
@@ -33,6 +36,7 @@ class Ledger:
     thread: str
     call_seen_after: float | None
     born: float | None = None  # of a helper that the running call may have started
+    is_pool: bool = False  # of many calls to the function of the owner's call
     cells: dict[Key, Cell] = field(default_factory=dict)
     cpu_ns: int = 0
     queued_ns: int = 0
@@ -56,15 +60,17 @@ class _Run:
 
 
 class Tally:
-    def __init__(self, process: Process, keep_idle: bool) -> None:
+    def __init__(self, process: Process, keep_idle: bool, names_all_calls: bool) -> None:
         self.process = process
-        self.scanned_subset = False
+        self.has_remembered = self.has_unread = False  # coroutines; see `Census`
+        self._named_calls = sys.maxsize if names_all_calls else NAMED_CALLS
         self._keep_idle = keep_idle
         self._changed: set[Thread] = set(process.reader.threads if process.reader else ())
         self._runs: dict[Thread, _Run] = {}
-        self._ledgers: dict[tuple[Owner, int, str], Ledger] = {}
+        self._ledgers: dict[tuple[Owner, int, str, bool], Ledger] = {}
         self._working: Ledger | None = None
-        self._awaiting: set[Ledger] = set()
+        self._awaiting: Counter[tuple[Owner, bool, Activity]] = Counter()  # the flag marks a pool
+        self._census: Census | None = None
         self._ticks = self._micros = 0
         self._scanned_ticks = self._scanned_micros = 0
         self._slot = -1
@@ -82,30 +88,53 @@ class Tally:
         for thread in changed:
             threads_cpu_ns += self._restart(thread)
         changed.clear()
-        if self._working and self._cpu_ns is not None:
-            self._working.native_ns += process_cpu_ns - self._cpu_ns - threads_cpu_ns
-        self._cpu_ns = process_cpu_ns
+        self._charge_native(process_cpu_ns, threads_cpu_ns)
         self._ticks += 1
         self._micros += micros
-        if process.is_async and (
-            self._ticks == 1 or self._micros - self._scanned_micros >= AWAIT_SCAN_MICROS
-        ):
-            self._scan_coroutines()
+
+    def note_times(self) -> None:
+        """Takes the CPU times of a read that is no sample, at the window's start or end."""
+        threads_cpu_ns = 0
+        for thread in self._changed:
+            run = self._runs.setdefault(thread, _Run(thread.cpu_ns, thread.queued_ns))
+            threads_cpu_ns += _charge(run, thread, run.ledger)
+        if self.process.reader:
+            self._charge_native(self.process.reader.cpu_ns, threads_cpu_ns)
+
+    def note_coroutines(self, census: Census) -> None:
+        """The ticks since the last census are credited to this one."""
+        self._census, self._awaiting = census, Counter()
+        places: dict[tuple[Activity, str], list[Owner]] = {}
+        for stack, call in census.coroutines:
+            activity = activity_of(stack)
+            owner = coroutine_owner(call, activity)
+            if owner is not IDLE:
+                places.setdefault((activity, call.function if call else ""), []).append(owner)
+        for (activity, function), owners in places.items():
+            named = min(len(owners), self._named_calls) if function else len(owners)
+            self._awaiting.update((owner, False, activity) for owner in owners[:named])
+            if named < len(owners):
+                self._awaiting[owners[0], True, activity] += len(owners) - named
+        if census.unread:
+            self._awaiting[UNATTRIBUTED, False, activity_of(_UNREAD)] = census.unread
+        self._credit_coroutines()
 
     def take(self) -> tuple[list[Ledger], set[Ledger]]:
         """The ledgers since the last call, and those of them whose work goes on as of the latest read."""
-        if self.process.is_async:
-            self._scan_coroutines()
-        running = set(self._awaiting)
+        self._credit_coroutines()
+        running = {self._ledger(owner, 0, "", is_pool) for owner, is_pool, _ in self._awaiting}
         for thread, run in self._runs.items():
             self._close(run)
             if run.ledger and thread.alive:
                 call = thread.tag if run.ledger.owner.role == "task" else self.process.root.call
                 if run.ledger.owner.call in (None, call):
                     running.add(run.ledger)
-            run.ledger = None
         self._changed.update(self._runs)
         ledgers, self._ledgers, self._working = list(self._ledgers.values()), {}, None
+        for run in self._runs.values():  # the next batch may have no tick, and must still say what runs
+            if old := run.ledger:
+                run.ledger = self._ledger(old.owner, old.tid, old.thread)
+                run.ledger.born, run.ledger.call_seen_after = old.born, old.call_seen_after
         return ledgers, running if self.process.reader else set()
 
     def close(self) -> None:
@@ -140,34 +169,42 @@ class Tally:
                     run.ledger.born = run.born
         else:
             del self._runs[thread]
-        cpu_ns = thread.cpu_ns - run.cpu_ns
-        if ledger := run.ledger or previous:
-            ledger.cpu_ns += cpu_ns
-            ledger.queued_ns += thread.queued_ns - run.queued_ns
-        run.cpu_ns, run.queued_ns = thread.cpu_ns, thread.queued_ns
+        cpu_ns = _charge(run, thread, run.ledger or previous)
         # Threads without Python frames are charged to the work that moved last, or else to any that waits.
         if self._working is previous or (run.ledger and (cpu_ns or not self._working)):
             self._working = run.ledger
         return cpu_ns
 
-    def _ledger(self, owner: Owner, tid: int, thread: str) -> Ledger:
-        key = (owner, tid, thread)
+    def _charge_native(self, process_cpu_ns: int, threads_cpu_ns: int) -> None:
+        if self._working and self._cpu_ns is not None:
+            self._working.native_ns += process_cpu_ns - self._cpu_ns - threads_cpu_ns
+        self._cpu_ns = process_cpu_ns
+
+    def _ledger(self, owner: Owner, tid: int, thread: str, is_pool: bool = False) -> Ledger:
+        key = (owner, tid, thread, is_pool)
         if key not in self._ledgers:
-            self._ledgers[key] = Ledger(owner, tid, thread, self.process.root.call_seen_after)
+            self._ledgers[key] = Ledger(
+                owner, tid, thread, self.process.root.call_seen_after, is_pool=is_pool
+            )
         return self._ledgers[key]
 
-    def _scan_coroutines(self) -> None:
+    def _credit_coroutines(self) -> None:
         ticks, micros = self._ticks - self._scanned_ticks, self._micros - self._scanned_micros
+        if not (ticks and self._census):
+            return
         self._scanned_ticks, self._scanned_micros = self._ticks, self._micros
-        coroutines, total = self.process.suspended(AWAIT_SCAN_TASKS)
-        self.scanned_subset |= total > len(coroutines)
-        self._awaiting = set()
-        for position, (stack, call) in enumerate(coroutines):
-            activity = activity_of(stack)
-            owner = coroutine_owner(call, activity)
-            if owner is not IDLE:
-                stands_for = (total + position) // len(coroutines)  # whole numbers that sum to the total
-                ledger = self._ledger(owner, 0, "")
-                if ticks:
-                    ledger.count((activity, AWAITING, self._slot), ticks * stands_for, micros * stands_for)
-                self._awaiting.add(ledger)
+        self.has_remembered |= self._census.is_stale
+        self.has_unread |= bool(self._census.unread)
+        for (owner, is_pool, activity), count in self._awaiting.items():
+            ledger = self._ledger(owner, 0, "", is_pool)
+            ledger.count((activity, AWAITING, self._slot), ticks * count, micros * count)
+
+
+def _charge(run: _Run, thread: Thread, ledger: Ledger | None) -> int:
+    """Returns the CPU time that the thread has used since it was last charged."""
+    cpu_ns = thread.cpu_ns - run.cpu_ns
+    if ledger:
+        ledger.cpu_ns += cpu_ns
+        ledger.queued_ns += thread.queued_ns - run.queued_ns
+    run.cpu_ns, run.queued_ns = thread.cpu_ns, thread.queued_ns
+    return cpu_ns

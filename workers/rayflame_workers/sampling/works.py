@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
 from rayflame_workers.ray_private.records import ActorRecord, actor_of
 from rayflame_workers.readers.calls import Call
-from rayflame_workers.sampling.survey import Survey
+from rayflame_workers.sampling.survey import SURVEY_SECONDS, Survey
 from rayflame_workers.sampling.tally import Ledger
 
 _CLOCK_SLACK_SECONDS = 0.015  # the kernel rounds a thread's start down to 10 ms
@@ -26,6 +27,7 @@ class Works:
         self._cluster = cluster
         self._survey = survey
         self._beginnings: dict[Call, float] = {}
+        self._ask_again_at: dict[Call, float] = {}
         self._hints: dict[str, Hints] = {}
 
     def work(self, process: Process, ledger: Ledger) -> Work | None:
@@ -41,7 +43,8 @@ class Works:
         if call and role != "task" and not self._was_started_by(call, ledger):
             call = None
         hints = self._hints_for(root, actor) if actor else Hints()
-        return name_work(root.executor, actor, hints, call, otherwise)
+        work = name_work(root.executor, actor, hints, call, otherwise)
+        return work._replace(task_id=None, attempt=None, task_name="") if ledger.is_pool else work
 
     def _was_started_by(self, call: Call, ledger: Ledger) -> bool:
         """A helper that is older than the running call was left by an earlier one."""
@@ -52,13 +55,14 @@ class Works:
         return began is not None and born >= began
 
     def _began(self, call: Call) -> float | None:
-        if call not in self._beginnings:
-            if len(self._beginnings) > _CACHE_ENTRIES:
-                self._beginnings.clear()
+        if call not in self._beginnings and time.monotonic() >= self._ask_again_at.get(call, 0.0):
+            if len(self._ask_again_at) > _CACHE_ENTRIES:
+                self._beginnings, self._ask_again_at = {}, {}
             with suppress(NoAnswer):
                 for record in self._cluster.attempts(call.task_id):
                     if record.attempt == call.attempt and record.started:
                         self._beginnings[call] = record.started
+            self._ask_again_at[call] = time.monotonic() + SURVEY_SECONDS
         return self._beginnings.get(call)
 
     def _hints_for(self, root: Process, actor: ActorRecord) -> Hints:
