@@ -22,7 +22,9 @@ _POLL_SECONDS = 0.2
 _T = TypeVar("_T")
 
 _targets_argument = click.argument("targets", nargs=-1, metavar="[TARGET]...")
-_job_option = click.option("--job", "job_id", metavar="ID", help="Everything in one job.")
+_job_option = click.option(
+    "--job", "job_id", metavar="ID", help="Everything in one job, by its id or its submission id."
+)
 _native_option = click.option(
     "--native", is_flag=True, help="Add C, C++ and Cython frames. Pauses the target."
 )
@@ -56,16 +58,30 @@ def list_targets(profiles: bool, address: str, as_json: bool) -> None:
             for each in found["profiles"]
         ]
         output.print_table(("ID", "STARTED", "STATE", "SAMPLES", "OF"), rows)
-    elif vertices := [(job["job_id"], vertex) for job in found["jobs"] for vertex in job["vertices"]]:
-        output.print_table(
-            ("JOB", "VERTEX", "KIND", "RUNNING", "PENDING", "FIRST SUBTASK"),
-            [
-                (job_id, *(vertex[key] for key in ("name", "kind", "running", "pending")), _first_id(vertex))
-                for job_id, vertex in vertices
-            ],
-        )
     else:
+        _print_targets(found)
+
+
+def _print_targets(found: Fields) -> None:
+    has_submissions = any(job.get("submission_id") for job in found["jobs"])
+    rows = []
+    for job in found["jobs"]:
+        ids = [job["job_id"], *([job["submission_id"] or ""] if has_submissions else [])]
+        for vertex in job["vertices"]:
+            counts = [
+                f"{vertex[key]}{'+' * vertex.get(f'{key}_is_cut', 0)}" for key in ("running", "pending")
+            ]
+            rows.append([*ids, vertex["name"], vertex["kind"], *counts, _first_id(vertex)])
+        if job.get("submission_id") and not job["vertices"]:
+            rows.append([*ids, "(driver)", "driver", 1, 0, ""])
+    missing = found.get("missing", [])
+    if rows:
+        jobs = ["JOB", *["SUBMISSION"] * has_submissions]
+        output.print_table([*jobs, "VERTEX", "KIND", "RUNNING", "PENDING", "FIRST SUBTASK"], rows)
+    elif not missing:
         click.echo(f"Nothing runs now. Pending tasks: {found['pending']:,}.")
+    if missing:
+        click.echo(" ".join([f"Pending tasks in all: {found['pending']:,}.", *missing]))
 
 
 def _first_id(vertex: Fields) -> str:

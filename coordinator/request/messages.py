@@ -9,7 +9,7 @@ import ray
 
 from coordinator.request import limits, parsing
 from rayflame_workers.ray_private import session
-from rayflame_workers.ray_private.records import ACTOR_ID_DIGITS, JOB_ID_DIGITS, LONG_ID_DIGITS
+from rayflame_workers.ray_private.records import ACTOR_ID_DIGITS, LONG_ID_DIGITS
 
 DEFAULT_MAX = 100
 DEFAULT_INTERVAL = 0.05
@@ -50,7 +50,7 @@ class ProfileExecutor:
 
 @dataclass(frozen=True)
 class ProfileCluster:
-    """Profiles everything that runs, or one job."""
+    """Profiles everything that runs, or one job, given by its id or its submission id."""
 
     max: int = DEFAULT_MAX
     interval: float = DEFAULT_INTERVAL
@@ -60,7 +60,7 @@ class ProfileCluster:
 
     def __post_init__(self) -> None:
         job_id = self.job_id.hex() if isinstance(self.job_id, ray.JobID) else self.job_id
-        _normalise(self, job_id=None if job_id is None else parsing.parse_id("job_id", job_id, JOB_ID_DIGITS))
+        _normalise(self, job_id=None if job_id is None else parsing.parse_job(job_id))
 
 
 Request = ProfileTask | ProfileExecutor | ProfileCluster

@@ -8,7 +8,7 @@ import reprlib
 from numbers import Integral, Real
 
 from coordinator.request.limits import MAX_NAME_LENGTH
-from rayflame_workers.ray_private.records import LONG_ID_DIGITS, TASK_ID_DIGITS
+from rayflame_workers.ray_private.records import JOB_ID_DIGITS, LONG_ID_DIGITS, TASK_ID_DIGITS
 
 _SHORTEST_PREFIX = 4
 _MOST_RESULTS = 100_000_000  # of one task; Ray numbers the objects of ray.put from there
@@ -46,6 +46,18 @@ def parse_id(field: str, value: object, longest: int = LONG_ID_DIGITS) -> str:
     if not _HEX.fullmatch(digits) or not _SHORTEST_PREFIX <= len(digits) <= longest:
         raise refuse(field, expected, value)
     return digits
+
+
+def parse_job(value: object) -> str:
+    """A whole job id, in lower case. Other text stays as typed, since any text can be a submission id."""
+    text = parse_text("job_id", value, "a job id or a submission id")
+    bare = text.strip("'\"")
+    pasted = _PASTED.fullmatch(bare)
+    digits = (pasted[1] if pasted else bare).strip().lower()
+    is_id = is_id_prefix(digits) and (
+        len(digits) == JOB_ID_DIGITS or (pasted and len(digits) < JOB_ID_DIGITS)
+    )
+    return digits if is_id else text
 
 
 def parse_task_id(value: object) -> str:

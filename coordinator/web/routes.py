@@ -22,7 +22,6 @@ from coordinator.web.guard import Refusal, public, require_get_may_sample
 from coordinator.web.link import SITE, through_dashboard
 from rayflame_workers import __version__
 from rayflame_workers.ray_private import auth
-from rayflame_workers.ray_private.records import JOB_ID_DIGITS
 
 _STATIC = {path.name: path for path in (Path(report.__file__).parent / "static").iterdir()}
 _CONTENT_TYPES = {".js": "text/javascript", ".css": "text/css", ".html": "text/html", ".svg": "image/svg+xml"}
@@ -162,7 +161,7 @@ async def flink_flamegraph(request: web.Request) -> web.Response:
         )
     except ValueError as error:
         raise TargetNotFound(str(error)) from None
-    job_id = parsing.parse_id("job_id", request.match_info["job_id"], JOB_ID_DIGITS)
+    job_id = parsing.parse_job(request.match_info["job_id"])
     vertex = parsing.parse_text("vertex", request.match_info["vertex"]).removesuffix(f"@{job_id}")
     may_start = request.app[SITE].get_starts_sampling
     return await _json(

@@ -61,7 +61,7 @@ def test_the_order_of_a_list_does_not_make_another_request():
             for value in ("", 5, None, [], ["shard"], "ObjectRef(xyz)", TASK + "00", "x" * 2000)
         ],
         *[("executor", value) for value in ("Trainer", "ab", 7, "a" * 57)],
-        ("job_id", "0100000000"),
+        *[("job_id", value) for value in (" ", 7, "x" * 2000)],
         ("native", 2),
         ("cpu_budget", 5),
         ("intervall", 1),

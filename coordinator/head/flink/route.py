@@ -11,7 +11,8 @@ from coordinator.head.rounds.outcomes import ended_subtasks
 from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets.catalog import Entry, read_catalog
 from coordinator.head.targets.finder import ask_ray, patiently
-from coordinator.head.targets.lookup import NotFoundYet, find_job, vertex_target
+from coordinator.head.targets.jobs import find_job
+from coordinator.head.targets.lookup import NotFoundYet, vertex_target
 from coordinator.head.targets.plan import Plan
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Vertex
 from coordinator.report import queries
@@ -32,6 +33,9 @@ class FlinkRoute:
 
     async def read(self, key: FlinkKey, view: str, may_start: bool) -> bytes:
         placeholder = cache.NO_RESULT_YET
+        if self._cache.needs_round(key):  # as it does for every key with a submission id
+            job_id = find_job(key.job_id, await ask_ray(self._shop.cluster.jobs))
+            key = key._replace(job_id=job_id, vertex=key.vertex.removesuffix(f"@{job_id}"))
         if self._cache.needs_round(key) and not (self._cache.read(key) and not may_start):
             try:
                 key, placeholder = await self._refresh(key, may_start)
@@ -64,12 +68,11 @@ class FlinkRoute:
 
     async def _refresh(self, key: FlinkKey, may_start: bool) -> tuple[FlinkKey, int]:
         """Returns the key as Ray spells it, and what to answer while there is no result."""
-        key = key._replace(job_id=await ask_ray(find_job, self._shop.cluster, key.job_id))
         entry = await patiently(self._entry, key, seconds=_EVENT_FLUSH_SECONDS)
         key = key._replace(vertex=entry.name)
         if not self._cache.needs_round(key):
             return key, cache.NO_RESULT_YET
-        if not (entry.runners or entry.pending):
+        if not (entry.runners or entry.pending or entry.running_is_cut or entry.pending_is_cut):
             return key, cache.ENDED
         title, selection = vertex_target(key.job_id, key.vertex)
         if key.subtask is not None:
@@ -86,13 +89,13 @@ class FlinkRoute:
         return key, cache.NO_RESULT_YET
 
     def _entry(self, key: FlinkKey) -> Entry:
-        entries = read_catalog(self._shop.cluster, key.job_id, with_ended=True).entries
-        names = [name for _, name in entries]
+        catalog = read_catalog(self._shop.cluster, key.job_id, with_ended=True)
+        entries = catalog.entries
+        names = [entry.name for entry in entries.values() if entry.is_named]
         name = match_name(key.vertex, names)
         if name is None:
-            raise NotFoundYet(
-                f"Job {key.job_id} has no vertex {key.vertex[:200]!r}. {nearest_names(key.vertex, names)}"
-            )
+            absent = f"Job {key.job_id} has no vertex {key.vertex[:200]!r}."
+            raise NotFoundYet(" ".join([absent, nearest_names(key.vertex, names), *catalog.missing]))
         return entries[key.job_id, name]
 
     async def _select_subtask(self, entry: Entry, index: int, selection: Selection) -> Selection | None:

@@ -69,8 +69,10 @@ class Finder:
                 seen = await self._look_at_threads()
             try:
                 return await patiently(lookup.make_plan, cluster, request, seen)
-            except lookup.NotFoundYet:
-                if seen or not (may_be_vertex and await ask_ray(_has_unrecorded_tasks, cluster)):
+            except lookup.NotFoundYet as error:
+                if seen or not may_be_vertex:
+                    raise
+                if not (isinstance(error, lookup.NotListed) or await ask_ray(_has_unrecorded_tasks, cluster)):
                     raise
             return await ask_ray(lookup.make_plan, cluster, request, await self._look_at_threads())
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from coordinator.head.targets.catalog import read_catalog
+from coordinator.head.targets.catalog import Catalog, read_catalog
+from coordinator.head.targets.jobs import find_job, match_job
 from coordinator.head.targets.plan import Plan
 from coordinator.request.errors import TargetNotFound
 from coordinator.request.messages import ProfileCluster, ProfileExecutor, Request
@@ -15,6 +16,7 @@ from rayflame_workers.ray_private.cluster import Cluster
 from rayflame_workers.ray_private.records import ACTOR_ID_DIGITS, LONG_ID_DIGITS, TASK_ID_DIGITS, job_of
 
 EVENT_LAG_SECONDS = 2.0  # Ray sends task events once a second, and later when the machine is busy
+_MOST_NAMED = 10
 
 VertexKey = tuple[str, str]  # job id, name
 
@@ -23,28 +25,21 @@ class NotFoundYet(TargetNotFound):
     """What was just submitted is in no record yet."""
 
 
+class NotListed(NotFoundYet):
+    """It may run all the same, since the catalog has gaps."""
+
+
 def make_plan(cluster: Cluster, request: Request, seen: Collection[VertexKey] = ()) -> Plan:
     """`seen` are vertices that a look at the threads has shown, such as training functions."""
     node_id = None
     if isinstance(request, ProfileCluster):
-        job_id = request.job_id and find_job(cluster, request.job_id)
+        job_id = request.job_id and find_job(request.job_id, cluster.jobs())
         title, selection = f"job {job_id}" if job_id else "cluster", Selection(job_id)
     elif isinstance(request, ProfileExecutor):
         title, selection, node_id = _find_executor(cluster, request.executor)
     else:
         title, selection = _find_tasks(cluster, request.task_id, seen)
     return Plan(title, selection, request.interval, request.max, request.native, request.cpu_budget, node_id)
-
-
-def find_job(cluster: Cluster, prefix: str) -> str:
-    jobs = cluster.jobs()
-    live = sorted(job.job_id for job in jobs.values() if job.alive)
-    found = _unique("job_id", prefix, jobs)
-    if found is None:
-        raise TargetNotFound(
-            f"There is no job {prefix}. The running jobs are {', '.join(live[-10:]) or 'none'}."
-        )
-    return found
 
 
 def find_process(cluster: Cluster, pid: int, node: str) -> str:
@@ -63,9 +58,16 @@ def vertex_target(job_id: str | None, name: str) -> tuple[str, Selection]:
 
 
 def unknown_task(cluster: Cluster, task_id: str) -> TargetNotFound:
-    names = sorted({name for _, name in read_catalog(cluster).entries})
-    running = f"These vertices run now: {', '.join(names[:10])}." if names else "No task runs now."
-    return TargetNotFound(f"Ray knows no task {task_id}. {running}")
+    catalog = read_catalog(cluster)
+    names = sorted({entry.name for entry in catalog.entries.values()})
+    running = f"These vertices run now: {_some(names)}." if names else "No task runs now."
+    sentences = [f"Ray knows no task {task_id}.", running if names or not catalog.missing else ""]
+    return TargetNotFound(" ".join(filter(None, sentences + catalog.missing)))
+
+
+def _some(names: list[str]) -> str:
+    others = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + others
 
 
 def _unique(field: str, prefix: str, ids: Collection[str]) -> str | None:
@@ -87,11 +89,7 @@ def _find_executor(cluster: Cluster, prefix: str) -> tuple[str, Selection, str |
         found = _unique("executor", prefix, {*nodes, *actors, *workers})
         if found is None:
             classes = sorted({each.class_name for each in actors.values()})
-            living = (
-                f"The live actors are of the classes {', '.join(classes[:10])}."
-                if classes
-                else "No actor lives."
-            )
+            living = f"The live actors are of the classes {_some(classes)}." if classes else "No actor lives."
             raise NotFoundYet(f"There is no live actor, worker or node {prefix}. {living}")
         prefix, actor, worker = found, actors.get(found), workers.get(found)
     if actor:
@@ -115,14 +113,14 @@ def _find_tasks(
     ids = (target,) if isinstance(target, str) else target
     if not all(is_id_prefix(each) and len(each) == TASK_ID_DIGITS for each in ids):
         catalog = read_catalog(cluster, with_ended=True)
-        live_jobs = {job.job_id for job in cluster.jobs().values() if job.alive}
-        active = {key for key, entry in catalog.entries.items() if entry.runners or entry.pending} | set(seen)
-        resting = {key for key in catalog.entries if key[0] in live_jobs}
+        active, resting = _vertices(catalog, seen)
         if isinstance(target, str) and (
-            vertex := _match_vertex(target, active) or _match_vertex(target, resting)
+            vertex := _match_vertex(target, active)
+            or _match_vertex(target, resting)
+            or _match_in_job(cluster, target, catalog, seen)
         ):
             return vertex
-        ids = tuple(sorted({_complete(each, catalog.task_ids, active | resting) for each in ids}))
+        ids = tuple(sorted({_complete(each, catalog, active | resting) for each in ids}))
     jobs = {job_of(task_id) for task_id in ids}
     if not jobs & cluster.jobs().keys():
         raise unknown_task(cluster, ids[0])
@@ -130,19 +128,44 @@ def _find_tasks(
     return title, Selection(jobs.pop() if len(jobs) == 1 else None, ids)
 
 
+def _vertices(catalog: Catalog, seen: Collection[VertexKey]) -> tuple[set[VertexKey], set[VertexKey]]:
+    """Those that have unfinished work, and all those of live jobs."""
+    entries = {key: entry for key, entry in catalog.entries.items() if entry.is_named}
+    live_jobs = {job.job_id for job in catalog.jobs.values() if job.alive}
+    active = {key for key, entry in entries.items() if entry.runners or entry.pending}
+    return active | set(seen), {key for key in entries if key[0] in live_jobs}
+
+
 def _match_vertex(typed: str, vertices: Collection[VertexKey]) -> tuple[str, Selection] | None:
     if name := match_name(typed, {name for _, name in vertices}):
         jobs = [job_id for job_id, other in vertices if other == name]
         return vertex_target(jobs[0] if len(jobs) == 1 else None, name)
-    qualified = {f"{name}@{job_id}": (job_id, name) for job_id, name in vertices}
-    key = match_name(typed, qualified)
-    return vertex_target(*qualified[key]) if key else None
+    return None
 
 
-def _complete(typed: str, task_ids: Collection[str], vertices: Collection[VertexKey]) -> str:
+def _match_in_job(
+    cluster: Cluster, typed: str, catalog: Catalog, seen: Collection[VertexKey]
+) -> tuple[str, Selection] | None:
+    """`NAME@JOB`, where both may have an @ of their own."""
+    for at in (at for at, character in enumerate(typed) if character == "@"):
+        if job_id := match_job(typed[at + 1 :].strip(), catalog.jobs):
+            is_whole = not (catalog.missing or catalog.ended_are_cut)
+            active, resting = _vertices(catalog if is_whole else read_catalog(cluster, job_id, True), seen)
+            if vertex := _match_vertex(typed[:at], {key for key in active | resting if key[0] == job_id}):
+                return vertex
+    return None
+
+
+def _complete(typed: str, catalog: Catalog, vertices: Collection[VertexKey]) -> str:
+    sentences = [
+        f"There is no task or vertex {typed!r}.",
+        nearest_names(typed, {name for _, name in vertices}),
+    ]
     if is_id_prefix(typed):
-        found = typed if len(typed) == TASK_ID_DIGITS else _unique("task_id", typed.lower(), task_ids)
+        found = typed if len(typed) == TASK_ID_DIGITS else _unique("task_id", typed.lower(), catalog.task_ids)
         if found:
             return found
-    names = {name for _, name in vertices}
-    raise NotFoundYet(f"There is no task or vertex {typed!r}. {nearest_names(typed, names)}")
+    if catalog.missing or catalog.ended_are_cut:
+        sentences += catalog.missing or ["Only the newest of the tasks that have ended were searched."]
+        sentences.append("A whole task id needs no search.")
+    raise (NotListed if catalog.missing else NotFoundYet)(" ".join(sentences))

@@ -21,6 +21,9 @@ def test_each_function_is_in_its_file(file, function):
 @pytest.mark.parametrize(
     ("folder", "text"),
     [
+        ("dashboard/modules/job", f"class {names.JOB_SUPERVISOR}"),
+        ("dashboard/modules/job", f'"{names.SUBMISSION_KEY}"'),
+        ("dashboard/modules/job", f'"{names.INTERNAL_NAMESPACE}"'),
         ("serve/_private", "ServeReplica:"),
         ("data/_internal/execution", "MapWorker("),
         ("data/_internal/execution", f"def {names.DATA_TASK}("),

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import grpc
 from ray._private.grpc_utils import init_grpc_channel
+from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
 from ray.core.generated import (
+    autoscaler_pb2,
+    autoscaler_pb2_grpc,
     core_worker_pb2,
     core_worker_pb2_grpc,
     gcs_service_pb2,
@@ -16,7 +20,7 @@ from ray.core.generated import (
     node_manager_pb2_grpc,
 )
 
-from rayflame_workers.ray_private import records
+from rayflame_workers.ray_private import records, scheduling
 from rayflame_workers.ray_private.records import (
     ActorRecord,
     JobRecord,
@@ -25,6 +29,7 @@ from rayflame_workers.ray_private.records import (
     WorkerRecord,
     job_of,
 )
+from rayflame_workers.ray_private.scheduling import Account, Capacity, GroupRecord, Occupant, TaskPage
 
 GCS_TIMEOUT_SECONDS = 5.0
 # A raylet answers only when all its workers have, so one frozen worker makes it wait for ever.
@@ -48,6 +53,13 @@ def _executors(reply: Any, node_id: str) -> list[WorkerRecord]:
     return [records.live_worker_record(each, node_id) for each in stats]
 
 
+def _account_call(channel: Any, worker: WorkerRecord, limit: int) -> tuple[Any, Any]:
+    request = core_worker_pb2.GetCoreWorkerStatsRequest(
+        intended_worker_id=bytes.fromhex(worker.worker_id), include_task_info=True, limit=limit
+    )
+    return core_worker_pb2_grpc.CoreWorkerServiceStub(channel).GetCoreWorkerStats, request
+
+
 class Cluster:
     def __init__(self, gcs_address: str) -> None:
         channel = init_grpc_channel(gcs_address, _CHANNEL_OPTIONS)
@@ -56,6 +68,9 @@ class Cluster:
         self._workers = gcs_service_pb2_grpc.WorkerInfoGcsServiceStub(channel)
         self._nodes = gcs_service_pb2_grpc.NodeInfoGcsServiceStub(channel)
         self._jobs = gcs_service_pb2_grpc.JobInfoGcsServiceStub(channel)
+        self._groups = gcs_service_pb2_grpc.PlacementGroupInfoGcsServiceStub(channel)
+        self._store = gcs_service_pb2_grpc.InternalKVGcsServiceStub(channel)
+        self._autoscaler = autoscaler_pb2_grpc.AutoscalerStateServiceStub(channel)
         self._raylets: dict[str, Any] = {}
 
     def attempts(self, task_id: str) -> list[TaskRecord]:
@@ -91,6 +106,28 @@ class Cluster:
             ]
             found = list({each[:2]: each for each in newest + found}.values())[:limit]
         return found, total
+
+    def unfinished_tasks(
+        self,
+        limit: int,
+        job_id: str | None,
+        running: bool,
+        not_named: Iterable[str] = (),
+        not_of_jobs: Iterable[str] = (),
+    ) -> TaskPage:
+        """The attempts that run, or else those that have not started."""
+        request = gcs_service_pb2.GetTaskEventsRequest(limit=limit)
+        filters = request.filters
+        filters.exclude_driver = True
+        if job_id:
+            filters.job_filters.add(job_id=bytes.fromhex(job_id))
+        for state in ("RUNNING",) if running else ("RUNNING", "FINISHED", "FAILED"):
+            filters.state_filters.add(state=state, predicate="EQUAL" if running else "NOT_EQUAL")
+        for name in not_named:
+            filters.task_name_filters.add(task_name=name, predicate="NOT_EQUAL")
+        for other in not_of_jobs:
+            filters.job_filters.add(job_id=bytes.fromhex(other), predicate="NOT_EQUAL")
+        return scheduling.task_page(_ask(self._tasks.GetTaskEvents, request))
 
     def _task_records(
         self, request: Any, among: Container[str] | None = None
@@ -136,16 +173,32 @@ class Cluster:
         jobs = _ask(self._jobs.GetAllJobInfo, request).job_info_list
         return {job.job_id: job for job in map(records.job_record, jobs)}
 
+    def groups(self) -> list[GroupRecord]:
+        """The placement groups that have not been removed."""
+        reply = _ask(self._groups.GetAllPlacementGroup, gcs_service_pb2.GetAllPlacementGroupRequest())
+        return scheduling.group_records(reply.placement_group_table_data)
+
+    def capacity(self) -> Capacity:
+        status = _ask(self._autoscaler.GetClusterStatus, autoscaler_pb2.GetClusterStatusRequest())
+        request = gcs_service_pb2.InternalKVGetRequest(key=DEBUG_AUTOSCALING_STATUS.encode())
+        return scheduling.capacity(status, _ask(self._store.InternalKVGet, request).value)
+
     def executors(self, nodes: Sequence[NodeRecord]) -> dict[str, list[WorkerRecord] | None]:
         """What each raylet runs right now, asked side by side. None for a raylet that gave no answer."""
+        return {key: reply and _executors(reply, key) for key, reply in self._node_stats(nodes).items()}
+
+    def occupants(self, nodes: Sequence[NodeRecord]) -> dict[str, list[Occupant] | None]:
+        """As `executors`, in any language, and with what each holds and awaits."""
+        replies = self._node_stats(nodes)
+        return {key: reply and scheduling.occupants(reply, key) for key, reply in replies.items()}
+
+    def _node_stats(self, nodes: Sequence[NodeRecord]) -> dict[str, Any]:
         request = node_manager_pb2.GetNodeStatsRequest()
         calls = {
             node.node_id: self._raylet(node).GetNodeStats.future(request, timeout=NODE_TIMEOUT_SECONDS)
             for node in nodes
         }
-        return {
-            key: None if call.exception() else _executors(call.result(), key) for key, call in calls.items()
-        }
+        return {key: None if call.exception() else call.result() for key, call in calls.items()}
 
     def executors_of(self, node: NodeRecord) -> list[WorkerRecord]:
         """As `executors`, without the thread that asking side by side takes."""
@@ -160,13 +213,19 @@ class Cluster:
 
     def running_tasks(self, worker: WorkerRecord) -> list[str]:
         """Asks the worker itself, which answers at once and without the GIL. Empty if it does not."""
-        request = core_worker_pb2.GetCoreWorkerStatsRequest(
-            intended_worker_id=bytes.fromhex(worker.worker_id), include_task_info=True, limit=0
-        )
         with init_grpc_channel(worker.address, _CHANNEL_OPTIONS) as channel:
-            stub = core_worker_pb2_grpc.CoreWorkerServiceStub(channel)
             try:
-                reply = _ask(stub.GetCoreWorkerStats, request, NODE_TIMEOUT_SECONDS)
+                reply = _ask(*_account_call(channel, worker, 0), timeout=NODE_TIMEOUT_SECONDS)
             except NoAnswer:
                 return []
-        return [task_id.hex() for task_id in reply.running_task_ids]
+        return scheduling.account(reply).running
+
+    def accounts(self, workers: Sequence[WorkerRecord], limit: int) -> list[Account | None]:
+        """What each worker runs, and up to `limit` of the tasks that it has called. None for no answer."""
+        with ExitStack() as channels:
+            calls = []
+            for worker in workers:
+                channel = channels.enter_context(init_grpc_channel(worker.address, _CHANNEL_OPTIONS))
+                method, request = _account_call(channel, worker, limit)
+                calls.append(method.future(request, timeout=NODE_TIMEOUT_SECONDS))
+            return [None if call.exception() else scheduling.account(call.result()) for call in calls]

@@ -42,6 +42,11 @@ RUNTIME_ENV_FOLDER = "runtime_resources"  # holds what a runtime env has brought
 
 LOOP_THREAD = "AsyncIO Thread"  # begins the name of an async actor's event loop thread
 
+INTERNAL_NAMESPACE = "_ray_internal_"  # begins the namespace of Ray's own drivers
+SUBMISSION_KEY = "job_submission_id"  # in a job's metadata
+JOB_SUPERVISOR = "JobSupervisor"  # the dashboard's actor that runs a submitted job's command
+GROUP_READY_TASK = "bundle_reservation_check_func"  # `PlacementGroup.ready()`, in a Ray where that is a task
+
 SERVE_REPLICA = re.compile(r"ServeReplica:((?:.*:)?(.+))")
 DATA_ACTOR = re.compile(r"MapWorker\((.*)\)")
 DATA_TASK = "_map_task"

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ray.core.generated.common_pb2 import TaskStatus
+
+from rayflame_workers.ray_private import names
 
 JOB_ID_DIGITS = 8
 ACTOR_ID_DIGITS = 32
@@ -13,6 +17,22 @@ TASK_ID_DIGITS = 48
 LONG_ID_DIGITS = 56  # of a worker, a node or an object
 _TASK_STATES = {number: name for name, number in TaskStatus.items()}
 _NESTING = re.compile(r"^([\w<>]+\.)+")  # of a class inside a function or another class
+_SLOW_ENV_FIELDS = ("pip", "uv", "conda", "working_dir", "py_modules", "image_uri", "container")
+_STAGES = {
+    "PENDING_ARGS_AVAIL": "arguments",
+    "PENDING_NODE_ASSIGNMENT": "placing",
+    "SUBMITTED_TO_WORKER": "sent",
+}
+
+Shape = tuple[tuple[str, float], ...]  # resources and their amounts, by name
+
+
+class Needs(NamedTuple):
+    """What work asks of a node."""
+
+    shape: Shape = ()
+    labels: tuple[tuple[str, str], ...] = ()  # as in `label_selector`
+    installs: bool = False  # its runtime env has something to download or install
 
 
 class TaskRecord(NamedTuple):
@@ -30,6 +50,8 @@ class TaskRecord(NamedTuple):
     error_type: str | None = None
     error_message: str = ""
     returned: bool | None = None  # whether a plain task got as far as storing results; None if not known
+    stage: str = ""  # of a pending task: it waits for `arguments`, for `placing`, or is `sent` to its worker
+    needs: Needs = Needs()  # of a pending task
 
     @property
     def has_ended(self) -> bool:
@@ -48,6 +70,7 @@ class ActorRecord(NamedTuple):
     pid: int | None = None
     death_reason: str | None = None
     death_message: str = ""
+    needs: Needs = Needs()  # of an actor that waits for a node
 
 
 class WorkerRecord(NamedTuple):
@@ -79,6 +102,9 @@ class JobRecord(NamedTuple):
     alive: bool
     entrypoint: str
     is_internal: bool = False  # one of Ray's own drivers, such as the dashboard's
+    submission_id: str | None = None  # of a job that came through `ray job submit`
+    started: float = 0.0
+    ended: float | None = None
 
 
 def job_of(task_or_actor_id: str) -> str:
@@ -105,12 +131,27 @@ def _address(ip: str, port: int) -> str:
     return f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}"
 
 
+def shape_of(resources: Any) -> Shape:
+    return tuple(sorted((name, resources[name]) for name in resources if resources[name] > 0))
+
+
+@lru_cache(maxsize=64)
+def _installs(runtime_env: str) -> bool:
+    return any(map(json.loads(runtime_env or "{}").get, _SLOW_ENV_FIELDS))
+
+
+def _needs(data: Any, runtime_env: str) -> Needs:
+    labels = tuple(sorted(data.label_selector.items())) if data.label_selector else ()
+    return Needs(shape_of(data.required_resources), labels, _installs(runtime_env))
+
+
 def task_record(event: Any) -> TaskRecord:
     info, update = event.task_info, event.state_updates
     stamps = update.state_ts_ns
     times = {_TASK_STATES.get(state): stamps[state] / 1e9 for state in stamps}
     state = next((state for state in ("FAILED", "FINISHED", "RUNNING") if state in times), "PENDING")
     task_id = event.task_id.hex()
+    is_pending = state == "PENDING"
     return TaskRecord(
         task_id,
         event.attempt_number,
@@ -126,6 +167,22 @@ def task_record(event: Any) -> TaskRecord:
         _code(update.error_info, "error_type") if update.HasField("error_info") else None,
         update.error_info.error_message,
         None if actor_of(task_id) else _has_returned(event),
+        next((_STAGES[each] for each in reversed(_STAGES) if each in times), "") if is_pending else "",
+        _needs(info, info.runtime_env_info.serialized_runtime_env) if is_pending else Needs(),
+    )
+
+
+def owned_task_record(info: Any) -> TaskRecord:
+    """A task as its caller knows it, who cannot tell whether one that was sent has started."""
+    state = _code(info, "scheduling_state")
+    return TaskRecord(
+        info.task_id.hex(),
+        0,
+        state if state in ("FINISHED", "FAILED") else "PENDING",
+        info.func_or_class_name,
+        info.name,
+        stage=_STAGES.get(state, ""),
+        needs=_needs(info, info.runtime_env_info.serialized_runtime_env),
     )
 
 
@@ -143,10 +200,11 @@ def actor_record(data: Any) -> ActorRecord:
         context = getattr(data.death_cause, kind)
         reason = _code(context, "reason") if kind == "actor_died_error_context" else kind.upper()
         message = getattr(context, "error_message", "")
+    state = _code(data, "state")
     return ActorRecord(
         data.actor_id.hex(),
         _NESTING.sub("", data.class_name),
-        _code(data, "state"),
+        state,
         data.name,
         data.ray_namespace,
         data.repr_name,
@@ -155,6 +213,7 @@ def actor_record(data: Any) -> ActorRecord:
         data.pid or None,
         reason,
         message,
+        Needs() if state in ("ALIVE", "DEAD") else _needs(data, data.serialized_runtime_env),
     )
 
 
@@ -191,8 +250,15 @@ def worker_record(data: Any) -> WorkerRecord:
 
 
 def job_record(data: Any) -> JobRecord:
-    is_internal = data.config.ray_namespace.startswith("_ray_internal_")
-    return JobRecord(data.job_id.hex(), not data.is_dead, data.entrypoint, is_internal)
+    return JobRecord(
+        data.job_id.hex(),
+        not data.is_dead,
+        data.entrypoint,
+        data.config.ray_namespace.startswith(names.INTERNAL_NAMESPACE),
+        data.config.metadata.get(names.SUBMISSION_KEY),
+        data.start_time / 1000,
+        data.end_time / 1000 if data.is_dead else None,
+    )
 
 
 def node_record(info: Any) -> NodeRecord:
