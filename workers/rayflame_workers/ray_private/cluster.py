@@ -87,6 +87,7 @@ class Cluster:
         state: str | None = None,
         not_in: Iterable[str] = (),
         among: Container[str] | None = None,
+        name: str | None = None,
     ) -> tuple[list[TaskRecord], int]:
         """The newest `limit` matching attempts (of those, the ones `among` ids), and how many match."""
         request = gcs_service_pb2.GetTaskEventsRequest(limit=limit)
@@ -95,6 +96,8 @@ class Cluster:
             request.filters.job_filters.add(job_id=bytes.fromhex(job_id))
         if state:
             request.filters.state_filters.add(state=state)
+        if name:
+            request.filters.task_name_filters.add(task_name=name)
         for other in not_in:
             request.filters.state_filters.add(state=other, predicate="NOT_EQUAL")
         found, total = self._task_records(request, among)
@@ -142,8 +145,9 @@ class Cluster:
         reply = _ask(self._actors.GetActorInfo, request)
         return records.actor_record(reply.actor_table_data) if reply.HasField("actor_table_data") else None
 
-    def actors(self, state: str = "ALIVE") -> list[ActorRecord]:
-        request = gcs_service_pb2.GetAllActorInfoRequest(filters={"state": state}, show_dead_jobs=True)
+    def actors(self, state: str | None = "ALIVE") -> list[ActorRecord]:
+        filters = {"state": state} if state else {}
+        request = gcs_service_pb2.GetAllActorInfoRequest(filters=filters, show_dead_jobs=True)
         reply = _ask(self._actors.GetAllActorInfo, request)
         return [records.actor_record(data) for data in reply.actor_table_data]
 
@@ -152,9 +156,9 @@ class Cluster:
         reply = _ask(self._workers.GetWorkerInfo, request)
         return records.worker_record(reply.worker_table_data) if reply.HasField("worker_table_data") else None
 
-    def workers(self) -> list[WorkerRecord]:
+    def workers(self, with_dead: bool = False) -> list[WorkerRecord]:
         """The live workers and drivers, without their actor ids."""
-        request = gcs_service_pb2.GetAllWorkerInfoRequest(filters={"is_alive": True})
+        request = gcs_service_pb2.GetAllWorkerInfoRequest(filters={} if with_dead else {"is_alive": True})
         table = _ask(self._workers.GetAllWorkerInfo, request).worker_table_data
         return [records.worker_record(data) for data in table if records.is_python_executor(data)]
 

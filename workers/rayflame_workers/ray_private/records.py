@@ -84,6 +84,7 @@ class WorkerRecord(NamedTuple):
     busy: bool = True  # runs a task, or may do so
     exit_type: str | None = None  # None while it lives
     exit_detail: str = ""
+    ended: float | None = None
 
 
 class NodeRecord(NamedTuple):
@@ -95,6 +96,7 @@ class NodeRecord(NamedTuple):
     alive: bool
     death_reason: str | None = None
     death_message: str = ""
+    is_draining: bool = False  # it takes no new work
 
 
 class JobRecord(NamedTuple):
@@ -246,6 +248,7 @@ def worker_record(data: Any) -> WorkerRecord:
         _address(address.ip_address, address.port),
         exit_type=None if data.is_alive else _code(data, "exit_type"),
         exit_detail=data.exit_detail,
+        ended=None if data.is_alive else data.end_time_ms / 1000 or None,
     )
 
 
@@ -272,4 +275,5 @@ def node_record(info: Any) -> NodeRecord:
         alive,
         None if alive else _code(info.death_info, "reason"),
         info.death_info.reason_message,
+        alive and info.state_snapshot.state == info.state_snapshot.DRAINING,
     )
