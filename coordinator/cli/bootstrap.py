@@ -1,6 +1,6 @@
 """Runs a script as `python script.py` would, and wraps `ray.init` once the script has imported Ray.
 
-`rayflame run` passes this file to `python -c`. It imports neither Ray nor rayflame before the script does
+`rayflame run` has `python -c` execute this file. It imports neither Ray nor rayflame before the script does
 its own set-up, since scripts set environment variables first.
 """
 
@@ -15,7 +15,9 @@ from typing import Any
 
 
 class _RayFinder:
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, package: str, options: dict[str, Any]) -> None:
+        self.link: Any = None
+        self._package = package
         self._options = options
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
@@ -38,19 +40,33 @@ class _RayFinder:
     def _wrap(self, function: Any) -> Any:
         @functools.wraps(function)
         def wrapper(*arguments: Any, **options: Any) -> Any:
-            from coordinator.cli.script_recorder import recorder
-
-            return getattr(recorder(**self._options), function.__name__)(function, *arguments, **options)
+            try:
+                self.link = self.link or self._load("cli.script_link").ScriptLink(
+                    self._options, self._load("client.hook_env")
+                )
+            except Exception as error:
+                print(f"rayflame: the script runs unrecorded. {error!r}", file=sys.stderr)
+                return function(*arguments, **options)
+            return getattr(self.link, function.__name__)(function, *arguments, **options)
 
         return wrapper
 
+    def _load(self, name: str) -> Any:
+        """By its path, and under no name in `sys.modules`: the script may have a `coordinator` of its own."""
+        path = os.path.join(self._package, *name.split(".")) + ".py"
+        spec: Any = importlib.util.spec_from_file_location(f"coordinator.{name}", path)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+
 
 def _main() -> None:
-    options, sys.argv = json.loads(sys.argv[1]), sys.argv[2:]
+    own_path, options, sys.argv = sys.argv[1], json.loads(sys.argv[2]), sys.argv[3:]
     path = os.path.abspath(sys.argv[0])
-    if sys.path[0] == "":
-        sys.path[0] = os.path.dirname(os.path.realpath(path))
-    sys.meta_path.insert(0, _RayFinder(options))
+    if not getattr(sys.flags, "safe_path", False):
+        sys.path.insert(0, os.path.dirname(os.path.realpath(path)))
+    finder = _RayFinder(os.path.dirname(os.path.dirname(own_path)), options)
+    sys.meta_path.insert(0, finder)
     script = types.ModuleType("__main__")
     script.__file__ = path
     globals()["__name__"] = "_rayflame_bootstrap"  # so that these frames do not pass for the user's
@@ -64,7 +80,7 @@ def _main() -> None:
         sys.excepthook(type(error), error.with_traceback(own and own.tb_next), error.__traceback__)
         sys.exit(1)
     finally:
-        if "coordinator.cli.script_recorder" not in sys.modules:
+        if not finder.link:
             print("rayflame: the script did not connect to Ray, so nothing was recorded.", file=sys.stderr)
 
 

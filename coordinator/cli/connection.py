@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import logging
 import socket
 from functools import partial
 from typing import Any, Protocol
@@ -13,26 +12,21 @@ import ray
 import requests
 from yarl import URL
 
+from coordinator.cli.http_client import NO_TOKEN, HttpClient
 from coordinator.client.hook_env import open_driver
-from coordinator.client.service import OVERHEAD_SECONDS, connect, decode
+from coordinator.client.service import connect, decode
 from coordinator.remote.calls import CoordinatorCalls
 from coordinator.remote.settings import DEFAULT_PORT
 from coordinator.report import queries
 from coordinator.report.profile import Profile
-from coordinator.request import errors
 from coordinator.request.errors import Unavailable
 from coordinator.request.messages import Narrowing, request_from_fields
-from rayflame_workers.ray_private import auth, session
+from rayflame_workers.ray_private import auth, own_job, session
 
 Fields = dict[str, Any]
 
 _DASHBOARD_PORT = 8265
 _CONNECT_SECONDS = 5.0
-_ERRORS: dict[str, type[Exception]] = {
-    **{kind.code: kind for kind in errors.ProfilerError.__subclasses__()},
-    "bad_request": ValueError,
-    "unauthorized": Unavailable,
-}
 
 address_option = click.option(
     "--address",
@@ -60,32 +54,82 @@ class Connection(Protocol):
 
 def open_connection(address: str, sudo: bool = False) -> Connection:
     url = _http_address(address)
-    if url and sudo:
-        raise ValueError("--sudo never goes over HTTP. Run it on a node of the cluster, with --address auto.")
-    if url:
-        return _OverHttp(url)
-    join_cluster(address)
+    if url is None:
+        join_cluster(address)
+    elif sudo:
+        if not _join_behind_dashboard(HttpClient(url)):
+            raise ValueError(
+                "--sudo never goes over HTTP. Run it on a node of the cluster, with --address auto."
+            )
+    else:
+        client = HttpClient(url)
+        for base in (url, url / "flame/"):  # the second is where Ray's dashboard has us
+            if "through_dashboard" in client.probe(base / "api/session"):
+                return _OverHttp(client, base)
+        if not _join_behind_dashboard(client):
+            raise Unavailable(
+                f"rayflame does not answer at {url}. Run `rayflame serve` on a node, and use its address."
+            )
     open_driver(always=True)  # or the command's own process would be reported as closed
     return _ThroughRay(Narrowing(sudo=sudo))
 
 
 def join_cluster(address: str) -> None:
-    if _http_address(address) or "://" in address:
+    url = _http_address(address)
+    if url is None and "://" not in address:
+        _join(address)
+    elif url is None or not _join_behind_dashboard(HttpClient(url)):
         raise ValueError(
             f"This needs the cluster's own address (auto, or HOST:6379) as --address, not {address}."
         )
-    # ray.init keeps trying a dead address for minutes.
+
+
+def _join_behind_dashboard(client: HttpClient) -> bool:
+    """People keep the dashboard's address in RAY_ADDRESS for `ray job`. False if this is no dashboard."""
+    if client.url.port == DEFAULT_PORT:
+        return False
+    session_name = client.probe(client.url / "api/version").get("session_name")
+    if not session_name:
+        return False
+    elsewhere = Unavailable(
+        f"{client.url} is the dashboard of a cluster that this machine is no node of. Run this on a node, "
+        f"or run `rayflame serve` on one and give its address (http://HOST:{DEFAULT_PORT}) as --address."
+    )
+    try:
+        gcs_address = session.gcs_address("auto")
+    except OSError:
+        raise elsewhere from None
+    if not answers(gcs_address):
+        raise elsewhere
+    _join(gcs_address)
+    if session.name() != session_name:
+        raise elsewhere
+    return True
+
+
+def answers(gcs_address: str) -> bool:
+    try:
+        gcs = URL(f"//{gcs_address}")
+        socket.create_connection((gcs.host, gcs.port or 0), _CONNECT_SECONDS).close()
+    except (OSError, ValueError):
+        return False
+    return True
+
+
+def _join(address: str) -> None:
     try:
         gcs_address = session.gcs_address(
             "auto" if address.strip().lower() in ("auto", "") else address.strip()
         )
-        gcs = URL(f"//{gcs_address}")
-        socket.create_connection((gcs.host, gcs.port or 0), _CONNECT_SECONDS).close()
     except (OSError, ValueError):
+        gcs_address = ""
+    if not (gcs_address and answers(gcs_address)):  # ray.init keeps trying a dead address for minutes
         hint = "Start one with `ray start --head`, or give --address."
-        raise Unavailable(f"No Ray cluster answers at {address}. {hint}") from None
+        raise Unavailable(f"No Ray cluster answers at {address}. {hint}")
+    if auth.token_is_required() and not auth.own_token():
+        raise Unavailable(f"{NO_TOKEN} If the cluster has none, set RAY_AUTH_MODE=disabled.")
     try:
-        ray.init(gcs_address, logging_level=logging.ERROR, log_to_driver=False)
+        own_job.join(gcs_address)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
         raise Unavailable(
             f"Cannot join the Ray cluster at {gcs_address}: {' '.join(str(error).split())}"
@@ -142,20 +186,9 @@ class _ThroughRay:
 
 
 class _OverHttp:
-    def __init__(self, url: URL) -> None:
-        self._session = requests.Session()
-        for self._base in (url, url / "flame/"):  # the second is where Ray's dashboard has us
-            response = self._send("GET", "api/session")
-            if response.status_code == 401:  # not sooner: a cluster without a token refuses one
-                self._session.headers["Authorization"] = f"Bearer {_token()}"
-                response = self._send("GET", "api/session")
-            if response.status_code in (401, 403):
-                raise Unavailable(f"{url} refused the request: {_message(response)}")
-            if response.ok and b"through_dashboard" in response.content:
-                return
-        raise Unavailable(
-            f"rayflame does not answer at {url}. Run `rayflame serve` on the cluster, and use its address."
-        )
+    def __init__(self, client: HttpClient, base: URL) -> None:
+        self._client = client
+        self._base = base
 
     def targets(self) -> Any:
         return self._ask("GET", "api/targets").json()
@@ -184,35 +217,5 @@ class _OverHttp:
     def link(self, profile: Profile) -> str:
         return f"{self._base}#profile={profile.id}"
 
-    def _send(self, method: str, path: str, fields: Fields | None = None) -> requests.Response:
-        try:
-            timeout = (_CONNECT_SECONDS, OVERHEAD_SECONDS)
-            return self._session.request(method, f"{self._base}{path}", json=fields, timeout=timeout)
-        except requests.RequestException as error:
-            raise Unavailable(f"Nothing answers at {self._base} ({type(error).__name__}).") from None
-
     def _ask(self, method: str, path: str, fields: Fields | None = None) -> requests.Response:
-        response = self._send(method, path, fields)
-        if not response.ok:
-            raise _ERRORS.get(_error_fields(response).get("error", ""), errors.ProfilerError)(
-                _message(response)
-            )
-        return response
-
-
-def _error_fields(response: requests.Response) -> dict[str, str]:
-    """Ray's dashboard, and any proxy on the way, refuse in plain text."""
-    is_json = response.headers.get("Content-Type", "").startswith("application/json")
-    return dict(response.json()) if is_json else {}
-
-
-def _message(response: requests.Response) -> str:
-    return _error_fields(response).get("message") or f"{response.status_code} {response.text[:200]}"
-
-
-def _token() -> str:
-    token = auth.own_token()
-    if not token:
-        places = "RAY_AUTH_TOKEN, RAY_AUTH_TOKEN_PATH or ~/.ray/auth_token"
-        raise Unavailable(f"The cluster asks for its token. Put it in {places}.")
-    return token
+        return self._client.ask(method, f"{self._base}{path}", fields)

@@ -21,6 +21,8 @@ from coordinator.request.messages import ProfileCluster
 
 _UNATTENDED_DEMO_SECONDS = 120.0
 _BOOTSTRAP = Path(__file__).parent / "bootstrap.py"
+# Python puts the current folder on the path of `-c`, but not on that of a script.
+_RUN_FILE = "import sys; sys.path[:] = filter(None, sys.path); exec(open(sys.argv[1], 'rb').read())"
 
 
 @click.command()
@@ -75,5 +77,5 @@ def run(
         "format": chosen.name,
         "interval": ProfileCluster(1, parsing.parse_seconds("interval", interval)).interval,
     }
-    command = [sys.executable, "-c", _BOOTSTRAP.read_text(), json.dumps(options), script, *arguments]
+    command = [sys.executable, "-c", _RUN_FILE, str(_BOOTSTRAP), json.dumps(options), script, *arguments]
     os.execv(sys.executable, command)

@@ -1,95 +1,159 @@
-"""Records a script's job from its `ray.init` to its `ray.shutdown` or its exit. It never fails the script."""
+"""The process that records a script's job for `rayflame run`, and saves it however the script ends.
+
+A cluster that the script started dies with it, in the same instant. So the recorder keeps fetching the
+profile as it stands, and the latest copy takes the place of a profile that it can no longer get.
+"""
 
 from __future__ import annotations
 
-import atexit
+import json
 import os
+import select
+import socket
+import sys
 import threading
-from collections.abc import Callable
+import time
 from contextlib import suppress
-from functools import cache
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 import ray
 
-from coordinator.cli.output import note
-from coordinator.client.api import record
-from coordinator.client.hook_env import runtime_env
-from coordinator.client.recording import Recording
+from coordinator.cli.connection import answers
+from coordinator.client.hook_env import open_driver
+from coordinator.client.service import Service, connect, decode
+from coordinator.head.history.folder import History, default_folder
+from coordinator.profile import file_format
+from coordinator.profile.wording import harmless
+from coordinator.remote.calls import CoordinatorCalls
+from coordinator.report import queries
 from coordinator.report.exports import find_format
 from coordinator.report.profile import Profile
 from coordinator.request.errors import ProfilerError
+from coordinator.request.messages import ProfileCluster
+from rayflame_workers.protocol import Problem
+from rayflame_workers.ray_private import own_job
 
 _FIRST_REPORT_SECONDS = 5.0
 _SLOWEST_REPORT_SECONDS = 60.0
+_COPY_SECONDS = 1.0
+_COPY_SHARE = 0.02  # of the time, which a large profile keeps to by being copied less often
+_WATCH_SECONDS = 1.0
 
 
-class _Recorder:
-    def __init__(self, path: str | None, stem: str, format: str, interval: float) -> None:
-        self._path = path
-        self._stem = stem
-        self._format = find_format(format)
-        self._interval = interval
-        self._pid = os.getpid()
-        self._recording: Recording | None = None
-        self._ended = threading.Event()
+@dataclass(frozen=True)
+class Order:
+    path: str | None
+    stem: str
+    format: str
+    interval: float
+    gcs_address: str
+    node_ip: str
+    job_id: str
+    owns_cluster: bool
+    packages: dict[str, Any]
 
-    def init(self, ray_init: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        if ray.is_initialized() or os.getpid() != self._pid:
-            return ray_init(*arguments, **options)
-        # Ray refuses a second setup hook beside that of a submitted job.
-        if "worker_process_setup_hook" not in os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", ""):
-            inherited = getattr(options.get("job_config"), "runtime_env", None)
-            options["runtime_env"] = runtime_env(options.get("runtime_env") or inherited)
-        context = ray_init(*arguments, **options)
+
+class Recorder:
+    def __init__(self, order: Order, line: socket.socket) -> None:
+        self.profile: Profile | None = None  # the best so far
+        self.failure = "The cluster ended."
+        self.has_begun = False
+        self._order = order
+        self._line = line
+
+    def record(self) -> None:
         try:
-            self._recording = recording = record(self._interval).__enter__()
-        except ProfilerError as error:
-            note(f"rayflame: the script runs unrecorded. {error}")
-            return context
-        atexit.register(self._finish)  # after Ray's own, so that it runs before it
-        self._ended = threading.Event()
-        threading.Thread(target=_report, args=(recording, self._ended), name="rayflame", daemon=True).start()
-        return context
+            open_driver(always=True)
+            service = connect(self._order.packages)
+            request = ProfileCluster(1, self._order.interval, job_id=self._order.job_id)
+            profile_id = service._ask(CoordinatorCalls.begin_recording, request)
+            with suppress(ProfilerError):  # the page may have lost its port
+                _say(f"rayflame: recording. Watch it at {service._link(profile_id)}")
+            self.has_begun = True
+            with suppress(OSError):
+                self._line.sendall(b"!")
+            self._follow(service, profile_id)
+            service._ask(CoordinatorCalls.end, profile_id)
+            self.profile = service._result(profile_id)
+        except Exception as error:
+            self.failure = str(error) if isinstance(error, ProfilerError) else repr(error)
 
-    def shutdown(self, ray_shutdown: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        self._finish()
-        return ray_shutdown(*arguments, **options)
+    def _follow(self, service: Service, profile_id: str) -> None:
+        """Until the script or the round ends. It reports in whole lines, and ever more rarely."""
+        pause, report_at = _COPY_SECONDS, _FIRST_REPORT_SECONDS
+        while not select.select([self._line], [], [], pause)[0]:
+            began = time.monotonic()
+            with suppress(ProfilerError):  # an overloaded head may answer the next time
+                status = service._ask(CoordinatorCalls.status, profile_id)
+                if status["state"] != "sampling":
+                    return
+                self._copy(service, profile_id)
+                if status["seconds"] >= report_at:
+                    _say(f"rayflame: {status['seconds']:.0f} s, {status['samples']:,} samples")
+                    report_at = status["seconds"] + min(2 * report_at, _SLOWEST_REPORT_SECONDS)
+            pause = min(max(_COPY_SECONDS, (time.monotonic() - began) / _COPY_SHARE), _SLOWEST_REPORT_SECONDS)
 
-    def _finish(self) -> None:
-        recording, self._recording = self._recording, None
-        if recording is None or os.getpid() != self._pid:
-            return
-        self._ended.set()
-        try:
-            recording.__exit__(None, None, None)
-            click.echo(f"\n{recording.profile}\n", err=True)
-            self._save(recording.profile)
-        except (ProfilerError, OSError) as error:
-            note(f"rayflame: the profile was not saved. {error}")
-
-    def _save(self, profile: Profile) -> None:
-        # A script that connects again gets a second file, under the default name.
-        path, self._path = self._path or f"{self._stem}.{profile.id[:8]}{self._format.extension}", None
-        profile.save(path, self._format.name)
-        shown = Path(path).name if Path(path).parent == Path.cwd() else path
-        note(
-            f"rayflame: saved {shown}"
-            + (". Open it with `rayflame view`." if self._format.name == "rayflame" else "")
+    def _copy(self, service: Service, profile_id: str) -> None:
+        query = partial(queries.export, format="rayflame")
+        profile = decode(service._ask(CoordinatorCalls.query, profile_id, query))
+        message = (
+            f"The coordinator or the cluster ended before the recording did. This is the last copy, made "
+            f"{profile.seconds:.0f} s in, so later samples and the attempts' outcomes are missing."
         )
+        profile.problems.append(Problem("recording_cut", message))
+        self.profile = profile
+        if self._order.owns_cluster:  # then the history is on this machine, and nobody else would write it
+            settings = service._settings
+            folder = Path(settings.history) if settings.history else default_folder()
+            with suppress(OSError):
+                history = History(folder, settings.history_mb * 2**20, settings.history_days * 86400)
+                history.store(profile.id, file_format.encode(profile))
 
 
-recorder = cache(_Recorder)
+def main() -> None:
+    line = socket.socket(fileno=int(sys.argv[1]))
+    if text := line.makefile().readline():
+        try:
+            _serve(Order(**json.loads(text)), line)
+        except Exception as error:
+            _say(f"rayflame: the script runs unrecorded. {error!r}")
+    os._exit(0)  # Ray's own exit would wait for a cluster that may be gone
 
 
-def _report(recording: Recording, ended: threading.Event) -> None:
-    """Whole lines, ever more rarely: a bar would fight with the script's own output."""
-    pause = _FIRST_REPORT_SECONDS
-    with suppress(ProfilerError):
-        note(f"rayflame: recording. Watch it at {recording._link()}")
-        while not ended.wait(pause):
-            status = recording._status()
-            note(f"rayflame: {status['seconds']:.0f} s, {status['samples']:,} samples")
-            pause = min(2 * pause, _SLOWEST_REPORT_SECONDS)
+def _serve(order: Order, line: socket.socket) -> None:
+    own_job.join(order.gcs_address, order.node_ip)
+    recorder = Recorder(order, line)
+    # A call to a dead cluster takes a minute to fail, so this thread makes none.
+    thread = threading.Thread(target=recorder.record, daemon=True)
+    thread.start()
+    while thread.is_alive() and answers(order.gcs_address):
+        thread.join(_WATCH_SECONDS)
+    if recorder.profile:
+        _save(recorder.profile, order)
+    elif recorder.has_begun:
+        _say(f"rayflame: nothing was recorded. {recorder.failure}")
+    else:
+        _say(f"rayflame: the script runs unrecorded. {recorder.failure}")
+    if not thread.is_alive():
+        ray.shutdown()
+
+
+def _save(profile: Profile, order: Order) -> None:
+    path = order.path or f"{order.stem}.{profile.id[:8]}{find_format(order.format).extension}"
+    try:
+        profile.save(path, order.format)
+    except (ProfilerError, OSError) as error:
+        outcome = f"the profile was not saved ({error}). Try `rayflame export {profile.id} -o FILE`."
+    else:
+        outcome = f"saved {Path(path).name if Path(path).parent == Path(order.stem).parent else path}"
+        outcome += ". Open it with `rayflame view`." if order.format == "rayflame" else ""
+    _say(f"\n{profile}\n\nrayflame: {harmless(outcome)}")
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # the terminal may have hung up
+        click.echo(text, err=True)

@@ -22,9 +22,16 @@ from coordinator.profile.wording import harmless
 @click.option("--history-days", metavar="DAYS", help="The history's age cap.  [default: 30]")
 @click.option("--allow-get", is_flag=True, default=None, help="Without a token, let a GET start sampling.")
 @click.option("--allow-insecure", is_flag=True, default=None, help="Without a token, listen beyond loopback.")
+@click.option(
+    "--allow-host",
+    "allow_hosts",
+    metavar="NAME",
+    multiple=True,
+    help="Also answer to this name, such as a proxy's or a service's. May be repeated.",
+)
 @address_option
 @output.json_option
-def serve(address: str, as_json: bool, **settings: Any) -> None:
+def serve(address: str, as_json: bool, allow_hosts: tuple[str, ...], **settings: Any) -> None:
     """Start the coordinator and its page on the cluster, and return.
 
     \b
@@ -33,7 +40,7 @@ def serve(address: str, as_json: bool, **settings: Any) -> None:
       ray start --head --proxy-server-url=http://127.0.0.1:8266/dashboard && rayflame serve
     """
     join_cluster(address)
-    running = service.start(**settings)
+    running = service.start(**settings, allow_hosts=allow_hosts or None)
     if as_json:
         output.print_json({"url": running.url, "link": running.link()})
     else:

@@ -1,9 +1,13 @@
-"""Puts the worker hook into a job: through its runtime environment, and into its driver."""
+"""Puts the worker hook into a job: through its runtime environment, and into its driver.
+
+`rayflame run` loads this file alone into a script, so it imports nothing of `coordinator`.
+"""
 
 from __future__ import annotations
 
 import importlib
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
@@ -13,6 +17,7 @@ import psutil
 import ray
 
 from rayflame_workers import hook
+from rayflame_workers.ray_private import own_job
 
 _FIELD = "worker_process_setup_hook"
 # Ray replaces a callable hook by its name.
@@ -30,7 +35,12 @@ def runtime_env(base: Mapping[str, Any] | None = None) -> dict[str, Any]:
     theirs = env.get(_FIELD)
     if not (theirs is None or isinstance(theirs, str) or callable(theirs)):
         raise ValueError(f"{_FIELD} must be a function or its dotted name, not {theirs!r}.")
-    if not _is_ours(theirs):
+    submitted = own_job.submitted_runtime_env()
+    if _is_ours(theirs) or _is_ours(submitted.get(_FIELD)):
+        return env
+    if obstacle := _obstacle(env, submitted):
+        warnings.warn(f"The worker hook is left out, since {obstacle}", RuntimeWarning, stacklevel=2)
+    else:
         env[_FIELD] = _chained(inspect.getsource(hook), theirs)
     return env
 
@@ -39,6 +49,19 @@ def open_driver(always: bool = False) -> None:
     """Ray runs no setup hook in a driver. If the job asked for ours, this makes up for that."""
     if always or _is_ours(ray.get_runtime_context().runtime_env.get(_FIELD)):
         hook.install(_raylet_pid(ray.get_runtime_context().get_node_id()))
+
+
+def _obstacle(env: dict[str, Any], submitted: dict[str, Any]) -> str | None:
+    """Why `ray.init` would refuse our hook, and what to do."""
+    where = "If workers cannot be read without it (see `rayflame doctor`),"
+    if submitted.get(_FIELD):
+        return (
+            f"the job was submitted with a setup hook, and Ray takes only one. {where} "
+            f"call {hook.__name__}.install() from that hook."
+        )
+    if field := next((name for name in ("image_uri", "container") if (submitted | env).get(name)), None):
+        return f"Ray takes no setup hook beside `{field}`. {where} call {hook.__name__}.install() in them."
+    return None
 
 
 def _is_ours(setup_hook: object) -> bool:

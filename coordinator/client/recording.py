@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from types import TracebackType
-from typing import Any
 
 import ray
 
@@ -29,14 +28,6 @@ class Recording:
         if self._profile is None:
             raise ProfilerError("A recording has its profile only after its `with` block has ended.")
         return self._profile
-
-    def _link(self) -> str:
-        assert self._service
-        return self._service._link(self._id)
-
-    def _status(self) -> Any:
-        assert self._service
-        return self._service._ask(CoordinatorCalls.status, self._id)
 
     def __enter__(self) -> Recording:
         if self._service:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import io
 import os
+import sys
+import warnings
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -14,12 +17,11 @@ from coordinator.client.hook_env import open_driver
 from coordinator.profile import file_format
 from coordinator.remote import launch
 from coordinator.remote.calls import Actor, CoordinatorCalls, Method, P, R, WebCalls
-from coordinator.remote.settings import Settings, is_loopback
+from coordinator.remote.settings import Settings, parse_names
 from coordinator.report.profile import Profile
 from coordinator.request import parsing
 from coordinator.request.errors import ProfilerError, Unavailable
 from coordinator.request.messages import Request
-from rayflame_workers.ray_private import auth
 
 # Beyond the window: finding the target, starting agents, last batches and outcomes, each of them bounded.
 OVERHEAD_SECONDS = 60.0
@@ -41,15 +43,15 @@ class Service:
         return self._settings.url
 
     def link(self, profile: Profile | None = None) -> str:
-        """An address of the page that logs its first visitor in. It never holds the token."""
+        """An address of the page that logs its first visitor in, if the cluster has one token for all."""
         return self._link(profile.id if profile else None)
 
     def _link(self, profile_id: str | None) -> str:
         fields = [f"profile={profile_id}"] if profile_id else []
-        if auth.token_is_required():
-            launch.ensure_web(self._settings)
-            if web := launch.find(launch.WEB):
-                fields.insert(0, f"code={launch.get(web.send(WebCalls.login_code), OVERHEAD_SECONDS)}")
+        launch.ensure_web(self._settings)
+        web = launch.find(launch.WEB)
+        if code := web and launch.get(web.send(WebCalls.login_code), OVERHEAD_SECONDS):
+            fields.insert(0, f"code={code}")
         return self.url + ("#" if fields else "") + "&".join(fields)
 
     def submit(self, request: Request) -> Profile:
@@ -102,6 +104,7 @@ def start(
     history_days: float | None = None,
     allow_get: bool | None = None,
     allow_insecure: bool | None = None,
+    allow_hosts: str | Iterable[str] | None = None,
 ) -> Service:
     """Starts the coordinator on the head node, by default at 127.0.0.1:8266, or returns the running one.
 
@@ -115,13 +118,14 @@ def start(
         "history_days": (history_days, parsing.parse_number),
         "allow_get": (allow_get, parsing.parse_flag),
         "allow_insecure": (allow_insecure, parsing.parse_flag),
+        "allow_hosts": (allow_hosts, parse_names),
     }
     return _connect({name: read(name, value) for name, (value, read) in readers.items() if value is not None})
 
 
-def connect() -> Service:
+def connect(packages: launch.Packages | None = None) -> Service:
     """An implicit start, which takes a free port if the default one is busy."""
-    return _connect({}, any_port=True)
+    return _connect({}, any_port=True, packages=packages)
 
 
 def stop() -> None:
@@ -130,7 +134,9 @@ def stop() -> None:
     launch.stop_all()
 
 
-def _connect(asked: dict[str, Any], any_port: bool = False) -> Service:
+def _connect(
+    asked: dict[str, Any], any_port: bool = False, packages: launch.Packages | None = None
+) -> Service:
     require_connection()
     settings = launch.running_settings()
     if settings is None:
@@ -140,13 +146,14 @@ def _connect(asked: dict[str, Any], any_port: bool = False) -> Service:
             )
         else:
             fresh = Settings(**asked)
-        if not (is_loopback(fresh.host) or auth.token_is_required() or fresh.allow_insecure):
-            raise ProfilerError(
-                f"This cluster has no token, so anyone who reaches {fresh.host} could sample it. "
-                "Turn on Ray's token authentication, or pass allow_insecure=True (--allow-insecure)."
-            )
-        settings = launch.ensure_web(fresh, any_port)
-    settings.check_against(asked)
+        settings = launch.start(fresh, any_port, packages)
+    try:
+        settings.check_against(asked)
+    except ProfilerError as error:
+        if "_rayflame_bootstrap" not in sys.modules:
+            raise
+        # `rayflame run` was first, and the script would not have failed without it.
+        warnings.warn(f"{error} Under `rayflame run`, it is used as it is.", RuntimeWarning, stacklevel=3)
     service = Service(settings, launch.ensure_coordinator(settings))
     with suppress(ProfilerError):  # a port that was taken meanwhile must not cost the caller a profile
         if not launch.find(launch.WEB):

@@ -30,7 +30,8 @@ class ActorCalls(Protocol):
 
 
 class WebCalls(ActorCalls, Protocol):
-    async def login_code(self) -> str: ...
+    async def login_code(self) -> str | None:
+        """None if the cluster has no token, or none that its users share."""
 
 
 class CoordinatorCalls(ActorCalls, Protocol):

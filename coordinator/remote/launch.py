@@ -7,24 +7,28 @@ from __future__ import annotations
 
 import asyncio
 import pkgutil
+import sys
 import time
 from collections.abc import Callable
 from concurrent import futures
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import ray
 
 from coordinator.remote.calls import Actor, ActorCalls, CoordinatorCalls, R, Reply, WebCalls
 from coordinator.remote.settings import Settings
+from coordinator.remote.starter import in_own_job
 from coordinator.request.errors import ProfilerError, Unavailable
 from rayflame_workers.protocol import NAMESPACE
-from rayflame_workers.ray_private import session
+from rayflame_workers.ray_private import own_job, session
 
 START_SECONDS = 90.0
 _GOODBYE_SECONDS = 20.0
 _A = TypeVar("_A", bound=ActorCalls)
+Packages = dict[str, Any]  # fields of a runtime env
 
 
 @dataclass(frozen=True)
@@ -66,26 +70,25 @@ def get(reply: Reply[R], timeout: float) -> R:
         raise unwrap(error) from None
 
 
-def ensure_web(settings: Settings, any_port: bool = False) -> Settings:
-    """Returns the settings in force, which are another caller's if that one was first."""
-    web, answer = _ensure(WEB, settings, any_port)
-    if isinstance(answer, ProfilerError):
-        _kill(WEB, web)
-        raise answer
-    return answer
+def start(settings: Settings, any_port: bool, packages: Packages | None = None) -> Settings:
+    """Starts both actors. Returns the settings in force, which are another caller's if that one was first."""
+    return in_own_job(partial(_start_both, packages or own_job.callers_packages(), settings, any_port))
+
+
+def ensure_web(settings: Settings) -> Settings:
+    return _settings_of(WEB) or _in_own_job(_start_web, settings, False)
 
 
 def ensure_coordinator(settings: Settings) -> Actor[CoordinatorCalls]:
-    return _ensure(COORDINATOR, settings)[0]
+    if not _settings_of(COORDINATOR):
+        _in_own_job(_start_coordinator, settings)
+    if actor := find(COORDINATOR):
+        return actor
+    raise Unavailable("The coordinator ended as soon as it had started. Ask again, which starts a new one.")
 
 
 def running_settings() -> Settings | None:
-    for actor in filter(None, map(find, _ROLES)):
-        with suppress(ray.exceptions.RayActorError):
-            answer = _greet(actor)
-            if isinstance(answer, Settings):
-                return answer
-    return None
+    return next(filter(None, map(_settings_of, _ROLES)), None)
 
 
 def stop_all() -> None:
@@ -98,7 +101,8 @@ def stop_all() -> None:
             _kill(role, actor)
 
 
-def create(role: Role[_A], *arguments: object) -> Actor[_A]:
+def create(role: Role[_A], *arguments: object, borrowed: Packages | None = None) -> Actor[_A]:
+    """Creates the actor in the caller's job."""
     options = {
         "name": role.name,
         "namespace": NAMESPACE,
@@ -109,23 +113,54 @@ def create(role: Role[_A], *arguments: object) -> Actor[_A]:
         "scheduling_strategy": "DEFAULT",  # not the caller's placement group
         "enable_task_events": False,
         "max_concurrency": 10_000,
-        "runtime_env": session.own_runtime_env(),
+        "runtime_env": own_job.actor_runtime_env(sys.modules["coordinator"], borrowed or {}),
     }
     return Actor(ray.remote(pkgutil.resolve_name(role.class_path)).options(**options).remote(*arguments))
 
 
-def _ensure(role: Role[_A], *arguments: object) -> tuple[Actor[_A], Settings | ProfilerError]:
+def _in_own_job(start: Callable[..., Settings], *arguments: object) -> Settings:
+    return in_own_job(partial(start, own_job.callers_packages(), *arguments))
+
+
+def _start_both(packages: Packages, settings: Settings, any_port: bool) -> Settings:
+    return _start_coordinator(packages, _start_web(packages, settings, any_port))
+
+
+def _start_web(packages: Packages, settings: Settings, any_port: bool) -> Settings:
+    return _start(WEB, packages, settings, any_port)
+
+
+def _start_coordinator(packages: Packages, settings: Settings) -> Settings:
+    return _start(COORDINATOR, packages, settings)
+
+
+def _start(role: Role[_A], packages: Packages, *arguments: object) -> Settings:
+    """The caller's packages are borrowed only if the head lacks a library of ours."""
     failure = ""
+    borrowed: Packages = {}
     for _ in range(3):  # the name may still lead to an actor that has just died
-        actor = find(role) or create(role, *arguments)
+        actor = find(role) or create(role, *arguments, borrowed=borrowed)
         try:
-            return actor, _greet(actor)
+            answer = _greet(actor)
         except ray.exceptions.RayActorError as error:
             failure = str(error).strip().rpartition("\n")[2]
+            borrowed = packages if "ModuleNotFoundError" in str(error) else borrowed
             _kill(role, actor)
+            continue
+        if isinstance(answer, ProfilerError):
+            _kill(role, actor)
+            raise answer
+        return answer
     raise Unavailable(
         f"The {role.name} actor cannot start on the head node, where rayflame must be installed: {failure}"
     )
+
+
+def _settings_of(role: Role[_A]) -> Settings | None:
+    with suppress(ray.exceptions.RayActorError):
+        if (actor := find(role)) and isinstance(answer := _greet(actor), Settings):
+            return answer
+    return None
 
 
 def _greet(actor: Actor[_A]) -> Settings | ProfilerError:

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import ipaddress
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
+from yarl import URL
+
+from coordinator.request import parsing
 from coordinator.request.errors import ProfilerError
 from rayflame_workers import __version__
 
@@ -21,6 +26,7 @@ class Settings:
     history_days: float = 30.0
     allow_get: bool = False
     allow_insecure: bool = False
+    allow_hosts: tuple[str, ...] = ()
     version: str = __version__
     url: str = ""  # known once the port is bound
 
@@ -36,6 +42,22 @@ class Settings:
                     f"A coordinator already runs at {self.url} with {name}={getattr(self, name)!r}, not "
                     f"{asked[name]!r}. Leave out {name}, or call coordinator.stop() or `rayflame stop` first."
                 )
+
+
+def parse_names(field: str, value: object) -> tuple[str, ...]:
+    """Host names as people have them: one or many, with commas, or as pasted addresses."""
+    expected = "host names, such as flame.example.com"
+    names = set()
+    for item in value if isinstance(value, Iterable) and not isinstance(value, str) else [value]:
+        for text in parsing.parse_text(field, item, expected).replace(",", " ").split():
+            try:
+                name = (URL(text if "://" in text else f"//{text}").raw_host or "").rstrip(".")
+            except ValueError:
+                name = ""
+            if not re.fullmatch(r"[\w.:-]+", name):
+                raise parsing.refuse(field, expected, text)
+            names.add(name)
+    return tuple(sorted(names))
 
 
 def is_loopback(host: str) -> bool:

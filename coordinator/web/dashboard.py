@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import html
 import json
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from aiohttp.typedefs import Handler
 from coordinator.remote.calls import CoordinatorCalls
 from coordinator.report import queries
 from coordinator.request import parsing
+from coordinator.request.errors import Unavailable
 from coordinator.request.messages import Narrowing, ProfileExecutor, ProfileTask, Request
 from coordinator.web.fields import query_fields
 from coordinator.web.guard import public, require_get_may_sample
@@ -23,6 +26,8 @@ from rayflame_workers.ray_private import session
 
 _INTERVAL = 0.01  # py-spy's default, so that counts keep their meaning
 _LONGEST_WAITED_SECONDS = 20  # Ray cuts a reply at 30 s, and agents may have to start first
+_CUT_SECONDS = 25.0
+_REPLY_SECONDS = 28.0
 _FORMATS = {"flamegraph": "html", "raw": "folded", "speedscope": "speedscope"}
 _NAVIGATION_SCRIPT = Path(__file__).parent / "navigation.js"
 
@@ -52,7 +57,23 @@ async def profiling_enabled(request: web.Request) -> web.Response:
     return web.json_response({"result": True, "msg": "", "data": data})
 
 
+def _in_time(handler: Handler) -> Handler:
+    """Past its limit, the dashboard would drop our reply and sample the worker itself, which pauses it."""
+
+    async def answer(request: web.Request) -> web.StreamResponse:
+        try:
+            return await asyncio.wait_for(handler(request), _REPLY_SECONDS)
+        except asyncio.TimeoutError:
+            raise Unavailable(
+                "No answer came within the dashboard's limit of 30 s. Ask again, or use the page at flame/."
+            ) from None
+
+    return answer
+
+
+@_in_time
 async def cpu_profile(request: web.Request) -> web.Response:
+    cut_at = time.monotonic() + _CUT_SECONDS
     require_get_may_sample(request)
     fields, coordinator = _fields(request), request.app[SITE].coordinator
     seconds = parsing.parse_count("duration", fields.get("duration", fields.get("cpuDuration", 5)))
@@ -70,16 +91,26 @@ async def cpu_profile(request: web.Request) -> web.Response:
     profile_id = await coordinator.call(CoordinatorCalls.begin, target, narrowing)
     if opens_page:
         return _go_to("../flame/#" + urlencode({"profile": profile_id, "view": view}))
-    await coordinator.call(CoordinatorCalls.wait, profile_id)
+    headers = {}
+    try:
+        await asyncio.wait_for(coordinator.call(CoordinatorCalls.wait, profile_id), cut_at - time.monotonic())
+    except asyncio.TimeoutError:
+        whole = f"The round goes on, and flame/api/profiles/{profile_id}/export will have all of it."
+        status = await coordinator.call(CoordinatorCalls.status, profile_id)
+        if not status["samples"]:
+            raise Unavailable(f"No sample arrived before the dashboard's limit of 30 s. {whole}") from None
+        headers["X-Rayflame-Cut"] = f"This is the first {status['seconds']:.0f} s of {seconds} s. {whole}"
     is_page = asked == "flamegraph"
     body = await coordinator.call(
         CoordinatorCalls.query,
         profile_id,
         partial(queries.export, format=_FORMATS[asked], view=None if is_page else view),
     )
-    return web.Response(body=body, content_type="text/html" if is_page else "text/plain", charset="utf-8")
+    content_type = "text/html" if is_page else "text/plain"
+    return web.Response(body=body, content_type=content_type, charset="utf-8", headers=headers)
 
 
+@_in_time
 async def traceback(request: web.Request) -> web.Response:
     require_get_may_sample(request)
     target, narrowing = await _target(request, _fields(request), 1)

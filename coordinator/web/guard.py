@@ -106,20 +106,44 @@ def _check_token(request: web.Request) -> None:
 
 def _check_origin(request: web.Request) -> None:
     """Keeps other web pages out, also those that point their own name at this address."""
-    bound = request.app[SITE].coordinator.settings.host
+    settings = request.app[SITE].coordinator.settings
     host = _parse(f"//{request.headers.get('Host', '')}")
-    if host is None or not _is_own_name(host.host or "", bound):
+    if host is None:
         raise Refusal(403, "foreign_host", "The Host header does not name this server. Use its address.")
+    if _name(host) not in settings.allow_hosts and not _is_own_name(_name(host), settings.host):
+        message = f"This server does not answer to the name {_name(host)}. Use its address."
+        raise Refusal(403, "foreign_host", f"{message} {_how_to_allow(host)}")
     is_page = getattr(request.match_info.handler, "is_public", False) and request.method in ("GET", "HEAD")
     if is_page:
         return
     site = request.headers.get("Sec-Fetch-Site")
     is_foreign = site in ("cross-site", "same-site")
+    message = "Requests from other web pages are refused."
     if "Origin" in request.headers and not (through_dashboard(request) and site == "same-origin"):
         origin = _parse(request.headers["Origin"])
-        is_foreign |= origin is None or (origin.host, origin.explicit_port) != (host.host, host.explicit_port)
+        if origin is None:
+            is_foreign = True
+        # A proxy may have put its own idea of us into `Host`.
+        elif _name(origin) not in settings.allow_hosts and _place(origin) != _place(host):
+            message += "" if is_foreign else f" {_how_to_allow(origin)}"
+            is_foreign = True
     if is_foreign:
-        raise Refusal(403, "foreign_origin", "Requests from other web pages are refused.")
+        raise Refusal(403, "foreign_origin", message)
+
+
+def _how_to_allow(url: URL) -> str:
+    return (
+        "If that name is your proxy's or service's, run `rayflame stop`, and then "
+        f"`rayflame serve --allow-host NAME` (allow_hosts in Python) with the name {_name(url)}."
+    )
+
+
+def _name(url: URL) -> str:
+    return (url.raw_host or "").rstrip(".")[:253]
+
+
+def _place(url: URL) -> tuple[str, int | None]:
+    return _name(url), url.explicit_port
 
 
 def _parse(text: str) -> URL | None:

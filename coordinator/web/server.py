@@ -14,7 +14,7 @@ from yarl import URL
 
 from coordinator.remote.calls import WebCalls
 from coordinator.remote.metrics import published_durations
-from coordinator.remote.settings import Settings
+from coordinator.remote.settings import Settings, is_loopback
 from coordinator.request.errors import ProfilerError
 from coordinator.request.limits import MAX_BODY_BYTES
 from coordinator.web import dashboard, routes
@@ -50,8 +50,9 @@ class WebServer(WebCalls):
     async def hello(self) -> Settings | ProfilerError:
         return await self._listening
 
-    async def login_code(self) -> str:
-        return self._codes.issue()
+    async def login_code(self) -> str | None:
+        # A code is traded for this process's token, which under Kubernetes is the pod's and no user's.
+        return self._codes.issue() if auth.token_is_required() and not auth.tokens_are_personal() else None
 
     async def shut_down(self) -> None:
         await self._listening
@@ -60,6 +61,12 @@ class WebServer(WebCalls):
             await self._runner.cleanup()
 
     async def _listen(self, settings: Settings, any_port: bool) -> Settings | ProfilerError:
+        # Decided here, since the caller's idea of the cluster's mode comes from its own shell.
+        if not (is_loopback(settings.host) or auth.token_is_required() or settings.allow_insecure):
+            return ProfilerError(
+                f"This cluster has no token, so anyone who reaches {settings.host} could sample it. "
+                "Turn on Ray's token authentication, or pass allow_insecure=True (--allow-insecure)."
+            )
         try:
             listener = _bind(settings.host, settings.port, any_port)
         except (OSError, UnicodeError) as error:

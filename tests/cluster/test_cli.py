@@ -15,6 +15,7 @@ from tests.cluster.test_main_job import start_shards
 from tests.support.clusters import stats, wait_for
 
 COMMAND = [sys.executable, "-m", "coordinator"]
+INSTALLED = [sys.executable, "-c", "from rayflame_workers.launcher import main; main()"]
 
 
 def rayflame(*words, **options):
@@ -68,31 +69,43 @@ def test_ctrl_c_gives_what_was_sampled_and_leaves_the_round_to_others(cluster, h
 SCRIPT = """
 import os, sys, time
 assert "ray" not in sys.modules
-import ray
+import ray, coordinator
 
 @ray.remote
 def nap():
-    time.sleep(1)
-    return os.environ["GREETING"]
+    time.sleep(0.6)
+    import coordinator
+    return os.environ["GREETING"] + coordinator.MARK
 
 ray.init(runtime_env={"env_vars": {"GREETING": "hello"}})
-print(ray.get(nap.remote()), sys.argv[1:], __name__, flush=True)
+print(ray.get(nap.remote()), coordinator.MARK, sys.argv[1:], __name__, flush=True)
 """
 
 
 @pytest.mark.parametrize(
     ("ending", "code"),
-    [("ray.shutdown(); sys.exit(7)", 7), ("1 / 0", 1), ("os.kill(os.getpid(), 15); time.sleep(60)", 15)],
-    ids=["exit", "exception", "signal"],
+    [
+        ("ray.shutdown(); sys.exit(7)", 7),
+        ("1 / 0", 1),
+        ("os.kill(os.getpid(), 15); time.sleep(60)", 15),
+        ("os.kill(os.getpid(), 1); time.sleep(60)", -1),
+        ("os.kill(os.getpid(), 9)", -9),
+    ],
+    ids=["exit", "exception", "terminated", "hung up", "killed"],
 )
 def test_run_records_an_unchanged_script_that_joins_a_cluster(cluster, tmp_path, ending, code):
     (tmp_path / "job.py").write_text(SCRIPT + ending)
-    environment = os.environ | {"RAY_ADDRESS": cluster.address}
-    done = rayflame("run", "-o", "job.rayflame", "job.py", "-o", "a b", cwd=tmp_path, env=environment)
+    (tmp_path / "coordinator.py").write_text("MARK = '!'")
+    # As under `ray job submit --working-dir`, the user's folder is first on the command's path too.
+    environment = os.environ | {"RAY_ADDRESS": cluster.address, "PYTHONPATH": str(tmp_path)}
+    command = [*INSTALLED, "run", "-o", "job.rayflame", "job.py"]
+    done = subprocess.run(
+        [*command, "-o", "a b"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
 
-    assert (done.returncode, done.stdout) == (code, "hello ['-o', 'a b'] __main__\n"), done.stderr
+    assert (done.returncode, done.stdout) == (code, "hello! ! ['-o', 'a b'] __main__\n"), done.stderr
     assert "rayflame: saved job.rayflame" in done.stderr and 'File "<string>"' not in done.stderr
     profile = coordinator.load(tmp_path / "job.rayflame")
-    assert profile.vertices["nap"].samples > 20
+    assert profile.vertices["nap"].samples > 10 and "recording_cut" not in str(profile.problems)
     roots = [child["name"] for child in profile.flame("(driver)")["children"] if child["kind"] == "user"]
     assert roots == ["<module> (job.py:1)"]

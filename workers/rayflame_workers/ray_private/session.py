@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import inspect
-import logging
 import os
-import tempfile
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
 from ray._private import parameter, ray_constants, services
-from ray._private.runtime_env import packaging
-from ray._private.runtime_env.py_modules import upload_py_modules_if_needed
 from ray.experimental.internal_kv import _internal_kv_get
 
-import rayflame_workers
-
 HEAD_RESOURCE = "node:__internal_head__"
-_OWN_ACTOR = "RAYFLAME_ACTOR"
 
 
 def gcs_address(address: str) -> str:
     """Resolves `auto` as `ray.init` does. Raises `ConnectionError` if no cluster has been started."""
+    if "://" in os.environ.get("RAY_ADDRESS", ""):
+        del os.environ["RAY_ADDRESS"]  # it is meant for `ray job` or Ray Client, and `auto` would take it
     return str(services.canonicalize_bootstrap_address_or_die(address))
+
+
+def name() -> str:
+    """What the dashboard's `api/version` gives as `session_name`."""
+    return str(ray._private.worker.global_worker.node.session_name)
+
+
+def started_the_cluster() -> bool:
+    """Whether this driver's `ray.init` did. Such a cluster ends with the driver."""
+    return bool(ray._private.worker.global_worker.node.is_head())
 
 
 def actor_id_of(handle: ray.actor.ActorHandle[Any]) -> str:
@@ -37,7 +41,7 @@ def dashboard_url() -> str | None:
 
 
 def has_dashboard_hook() -> bool:
-    return _takes(parameter.RayParams, "proxy_server_url")
+    return "proxy_server_url" in inspect.signature(parameter.RayParams).parameters
 
 
 def dashboard_index() -> Path:
@@ -61,35 +65,3 @@ def profiling_defaults() -> dict[str, Any]:
     return {
         key: getattr(ray_constants, name) for key, name in constants.items() if hasattr(ray_constants, name)
     }
-
-
-def own_runtime_env() -> dict[str, Any]:
-    """For the profiler's actors, on top of their job's.
-
-    It carries the agent's code, so that worker nodes need not have it installed and cannot have another
-    version. It turns off the job's setup hook, which is meant for the job's own workers.
-    """
-    if _OWN_ACTOR in os.environ:
-        return {}  # one of them restarts the other, which inherits all this
-    packaging.default_logger.addFilter(_is_a_warning)  # Ray tells of each upload, whatever logger it is given
-    upload_modules: Any = upload_py_modules_if_needed
-    if _takes(upload_modules, "include_gitignore"):  # from Ray 2.53
-        upload_modules = partial(upload_modules, include_gitignore=False)
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            upload = upload_modules({"py_modules": [rayflame_workers]}, scratch_dir=scratch)
-    finally:
-        packaging.default_logger.removeFilter(_is_a_warning)
-    inherited = ray.get_runtime_context().runtime_env.get("py_modules") or []
-    return {
-        "py_modules": list(dict.fromkeys([*upload["py_modules"], *inherited])),
-        "env_vars": {ray_constants.WORKER_PROCESS_SETUP_HOOK_ENV_VAR: "", _OWN_ACTOR: "1"},
-    }
-
-
-def _takes(function: Any, name: str) -> bool:
-    return name in inspect.signature(function).parameters
-
-
-def _is_a_warning(record: logging.LogRecord) -> bool:
-    return record.levelno >= logging.WARNING
