@@ -65,7 +65,7 @@ def test_the_list_has_the_submission_and_its_forgotten_tasks_and_not_the_dashboa
 
 def test_a_submission_id_stands_for_its_job(http):
     assert "first" in coordinator.profile_cluster(max=2, job_id=SUBMISSION.lower()).vertices
-    assert "first (" in http.get("api/dump", task_id=f"first@{SUBMISSION}")["text"]
-    assert "first (" in http.get("api/dump", job_id=SUBMISSION)["text"]
+    assert "first #0 waits" in http.get("api/dump", task_id=f"first@{SUBMISSION}")["text"]
+    assert "first #0 waits" in http.get("api/dump", job_id=SUBMISSION)["text"]
     coordinator.profile_task(f"first@{SUBMISSION}", max=2)  # which Flink's route then serves
     assert http.get(f"jobs/{quote(SUBMISSION)}/vertices/first/flamegraph")["data"]["value"] > 0
