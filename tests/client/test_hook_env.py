@@ -1,8 +1,10 @@
 import copy
+import json
 
 import pytest
 from ray import cloudpickle
 from ray.runtime_env import RuntimeEnv
+from ray.runtime_env.runtime_env import _merge_runtime_env
 
 from coordinator.client.hook_env import runtime_env
 from tests.workers.readers.conftest import start  # noqa: F401
@@ -62,3 +64,18 @@ def test_bad_input_is_named(base, field):
 def test_the_hook_loads_alone_and_a_users_failure_stays_theirs(start, theirs, heard):  # noqa: F811
     target = run_without_our_package(start, runtime_env({FIELD: theirs}))
     assert list(iter(target.hear, "")) == [*heard, "rayflame-hook"]
+
+
+@pytest.mark.parametrize("submitted", [{FIELD: "theirs.setup"}, {"image_uri": "app:1"}])
+def test_ray_can_merge_it_into_a_submission_that_has_no_room_for_our_hook(monkeypatch, submitted):
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", json.dumps({"runtime_env": submitted}))
+    with pytest.warns(RuntimeWarning, match=r"left out.*rayflame_workers\.hook\.install"):
+        env = runtime_env({"env_vars": {"A": "1"}})
+    assert RuntimeEnv(**_merge_runtime_env(submitted, env)) == submitted | {"env_vars": {"A": "1"}}
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_job_submitted_with_our_hook_needs_no_second(monkeypatch):
+    submitted = {"runtime_env": {FIELD: "rayflame_workers.hook.install"}}
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", json.dumps(submitted))
+    assert runtime_env() == {}
