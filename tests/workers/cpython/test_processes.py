@@ -105,6 +105,30 @@ def test_an_interpreter_that_is_not_initialised_has_no_threads(launch, attach):
     assert reader.task_handles() == []
 
 
+def test_a_python_that_is_upgraded_under_its_process(launch, attach, python, tmp_path):
+    where = "import sysconfig as s; print(*s.get_config_vars('LIBDIR', 'INSTSONAME'), sep='/', end='')"
+    library = Path(run_with_reader(python, where))
+    if ".so" not in library.suffixes or not library.exists():
+        pytest.skip("this Python has no shared library")
+    copy = shutil.copy(library, tmp_path)
+    target = launch([python, SCENES, "variety"], env=os.environ | {"LD_PRELOAD": copy})
+    expected = target.report()
+    os.unlink(copy)
+    Path(copy).write_text("another release")
+    reader = attach(target.pid)
+    reader.read()
+    assert f"{copy} (deleted)" in Path(f"/proc/{target.pid}/maps").read_text()
+    assert frames_of(by_name(reader)["plain"].stack) == expected["plain"]["frames"]
+
+
+def test_a_loaded_binary_says_what_its_file_says(play, python):
+    memory = play(python, "variety")[1].memory
+    binaries = runtime._loaded_binaries(memory, ("libpython",))
+    base, on_disk = next((base, each) for _, base, each in binaries if "Py_GetVersion" in each.names)
+    loaded = runtime._inspect_loaded(memory, base)
+    assert (loaded.names["_PyRuntime"], loaded.version) == (on_disk.names["_PyRuntime"], on_disk.version)
+
+
 def test_a_process_is_followed_from_its_first_moment(launch, attach, python):
     target = launch([python, SCENES, "variety"])
     reader = None

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from .elf import find_names
+from .elf import LoadedImage, find_names
 from .errors import NotPython, ReadError, Unsupported
 from .layout import Layout, layout_of
 from .memory import Memory, proc_errors
@@ -53,7 +53,9 @@ def find_asyncio_offsets(memory: Memory) -> tuple[int, int, int]:
         if _ASYNCIO_SECTION in binary.names:
             words = memory.pointers(base + binary.names[_ASYNCIO_SECTION], 13)
             return words[6], words[8], words[12]
-    raise Unsupported(f"the asyncio module of process {memory.pid} has no {_ASYNCIO_SECTION} section")
+    raise Unsupported(
+        f"the asyncio module of process {memory.pid} was replaced, or has no {_ASYNCIO_SECTION} section"
+    )
 
 
 def _loaded_binaries(memory: Memory, libraries: tuple[str, ...]) -> Iterator[tuple[str, int, _Binary]]:
@@ -68,8 +70,9 @@ def _loaded_binaries(memory: Memory, libraries: tuple[str, ...]) -> Iterator[tup
     files |= {path: f"/proc/{pid}/root{path}" for path in bases if Path(path).name.startswith(libraries)}
     for path, file in files.items():
         try:
-            yield path, bases[path], _inspect(file)
-        except (OSError, ValueError, IndexError, struct.error) as error:
+            is_replaced = path != executable and path.endswith(" (deleted)")  # as by an upgrade
+            yield path, bases[path], _inspect_loaded(memory, bases[path]) if is_replaced else _inspect(file)
+        except (OSError, ValueError, LookupError, struct.error) as error:
             memory.read(bases[path], 1)  # an exit is the likelier cause
             if "python" in Path(path).name:
                 raise Unsupported(f"cannot look up the symbols of {path}: {error}") from error
@@ -96,16 +99,26 @@ def _inspect(path: str) -> _Binary:
             return binary
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as image:
             names = find_names(image, _NAMES)
-            is_old_python = "Py_GetVersion" in names and "Py_Version" not in names
-            binary = _Binary(names, _old_version(image, "Py_NewRef" in names) if is_old_python else None)
+            binary = _Binary(names, _old_version(image, names) if _is_old_python(names) else None)
     if len(_binaries) >= _MAX_BINARIES:
         _binaries.clear()
     _binaries[key] = binary
     return binary
 
 
-def _old_version(image: mmap.mmap, is_310: bool) -> tuple[int, int, int] | None:
+def _inspect_loaded(memory: Memory, base: int) -> _Binary:
+    image = LoadedImage(memory.read, base)
+    names = image.find_names(_NAMES)
+    return _Binary(names, _old_version(image.constants(), names) if _is_old_python(names) else None)
+
+
+def _is_old_python(names: dict[str, int]) -> bool:
+    return "Py_GetVersion" in names and "Py_Version" not in names
+
+
+def _old_version(image: mmap.mmap | bytes, names: dict[str, int]) -> tuple[int, int, int] | None:
     # Linked libraries have version texts too, so a symbol that came with 3.10 has the last word.
+    is_310 = "Py_NewRef" in names
     for text in _VERSION_TEXT.findall(image):
         major, minor, micro = map(int, text)
         if ((major, minor) == (3, 10)) == is_310:
