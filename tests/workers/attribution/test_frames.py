@@ -35,6 +35,19 @@ def test_paths_are_import_relative(filename, module, file, kind):
     assert (frame.name, frame.kind) == (f"Parser.run ({file}:7)", kind)
 
 
+@pytest.mark.parametrize(
+    "cell",
+    ["/tmp/ipykernel_71/3824262117.py", "/tmp/ipython-input-2-1733.py", "<ipython-input-7-9a0364b9e99b>"],
+)
+def test_a_notebook_cell_is_named_by_what_it_defines_so_that_edits_keep_the_name(cell):
+    def name(function):
+        return frame_of(Code(function, cell, 1, "__main__")).name
+
+    assert name("load") == "load (<notebook cell of load>:1)"
+    assert name("Trainer.step") == "Trainer.step (<notebook cell of Trainer>:1)"
+    assert name("<module>") == "<module> (<notebook cell>:1)"
+
+
 def test_the_hooks_own_thread_is_the_profiler_and_not_the_users_work():
     run = Code("Thread.run", "/usr/lib/python3.12/threading.py", 1, "threading")
     serve = Code("_serve", "/v/site-packages/rayflame_workers/hook.py", 1, "rayflame_workers.hook")

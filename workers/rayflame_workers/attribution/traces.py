@@ -14,6 +14,8 @@ from rayflame_workers.readers.native import NATIVE_MODULE
 _INSTALLED = re.compile(r".*/(?:site|dist)-packages/(.*)")
 _STANDARD = re.compile(r".*/lib(?:64)?/python3\.\d+t?/(.*)")
 _UPLOADED = re.compile(r".*/(?:working_dir|py_modules)_files/[^/]+/(.*)")
+# The names that Jupyter, Colab and IPython give a cell. They change with each edit.
+_CELL = re.compile(r".*/(?:(?:ipykernel|xpython)_\d+/|ipython-input-)[\d-]+\.py|<ipython-input-\d+-\w+>")
 
 # A thread that ends in one of these has nothing to do, even if it is about to wake.
 _PARKED = {
@@ -61,6 +63,9 @@ def frame_of(code: Code) -> Frame:
         file, kind = found[1], "library"
     elif found := _STANDARD.match(path):
         file, kind = found[1], "python"
+    elif _CELL.fullmatch(path):
+        defined = code.name.partition(".")[0]  # the name that the cell defines, which a user can search for
+        file, kind = "<notebook cell>" if defined.startswith("<") else f"<notebook cell of {defined}>", "user"
     elif path.startswith("<frozen ") or (path == "<string>" and _is_generated(code)):
         file, kind = path, "python"
     else:
