@@ -44,8 +44,9 @@ def target(start):
 def fake_spy(tmp_path, monkeypatch):
     """Makes a program the py-spy beside the interpreter, and returns that interpreter."""
 
-    def install(source):
-        (tmp_path / "py-spy").write_text(f"#!{sys.executable} -IS\n{source}")
+    def install(source, version="0.4.10"):
+        asked = f"import sys\nif '--version' in sys.argv: sys.exit(print('py-spy {version}'))"
+        (tmp_path / "py-spy").write_text(f"#!{sys.executable} -IS\n{asked}\n{source}")
         (tmp_path / "py-spy").chmod(0o755)
         (tmp_path / "python").symlink_to(os.path.realpath(sys.executable))
         monkeypatch.setattr(sys, "executable", str(tmp_path / "python"))
@@ -164,6 +165,16 @@ def test_a_failure_is_explained(target, fake_spy, source, message):
     until(lambda: sampler._guard.poll() is not None)
     with pytest.raises(NativeError, match=message):
         sampler.collect(60)
+
+
+@pytest.mark.parametrize(("version", "is_blamed"), [("0.2.0", True), ("0.4.1", True), ("0.4.10", False)])
+def test_a_spy_that_fails_and_is_too_old_is_named_with_its_version(target, fake_spy, version, is_blamed):
+    fake_spy("raise SystemExit('Error: Unsupported version of Python')", version)
+    sampler = NativeSampler(target.pid, 0.01, 600)
+    until(lambda: sampler._guard.poll() is not None)
+    with pytest.raises(NativeError, match="Unsupported version") as failure:
+        sampler.collect(60)
+    assert (f"is version {version}, and 0.4.2 or later is needed" in str(failure.value)) == is_blamed
 
 
 def test_a_missing_spy_is_explained(target, tmp_path, monkeypatch):

@@ -22,6 +22,7 @@ from rayflame_workers.readers.native_stacks import NATIVE_MODULE, NativeStacks
 
 __all__ = ["NATIVE_MODULE", "NativeError", "NativeSampler"]
 
+OLDEST_PY_SPY = (0, 4, 2)  # the first to read Python 3.14. pyproject.toml has the same
 # Below this range py-spy is slow to stop, and above it the target hardly runs.
 _MIN_RATE, _MAX_RATE = 5, 100
 _STARTED = re.compile(rf"^{native_guard.STARTED} (\S+)\n", re.MULTILINE)
@@ -43,7 +44,7 @@ class NativeSampler:
         self._files = ExitStack()
         self._guard: subprocess.Popen[bytes] | None = None
         self._stacks: NativeStacks | None = None
-        self._failure = ""
+        self._failure = self._program = ""
         try:
             self._start(time.monotonic() + seconds)
         except (OSError, NativeError) as error:
@@ -62,6 +63,8 @@ class NativeSampler:
                 self.stop()
                 self._guard.wait(max(timeout, 0))
                 self._parse(_contents(self._trace), _contents(self._log).decode(errors="replace"))
+                if self._failure:
+                    self._failure += _if_too_old(self._program)
         except subprocess.TimeoutExpired:
             self._failure = f"py-spy had not ended {timeout:.1f} s after it was asked to, and was killed"
         finally:
@@ -86,6 +89,7 @@ class NativeSampler:
         program = shutil.which("py-spy", path=os.pathsep.join(folders))
         if program is None:
             raise NativeError(f"it is neither beside {sys.executable} nor on PATH; run `pip install py-spy`")
+        self._program = program
         self._trace = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         self._log = self._files.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         command = [program, "record", "--native", "--idle", "--threads", "--full-filenames"]
@@ -128,6 +132,22 @@ class NativeSampler:
                 self._guard.wait(_REAP_SECONDS)
             self._guard = None
         self._files.close()
+
+
+def _if_too_old(program: str) -> str:
+    """An older one is tried all the same, since it may do for an older Python."""
+    try:
+        said = subprocess.run([program, "--version"], capture_output=True, timeout=_REAP_SECONDS).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    found = re.search(rb"(\d+)\.(\d+)\.(\d+)", said)
+    if not found or tuple(map(int, found.groups())) >= OLDEST_PY_SPY:
+        return ""
+    oldest = ".".join(map(str, OLDEST_PY_SPY))
+    return (
+        f". This node's py-spy, {program}, is version {found[0].decode()}, and {oldest} or later is needed:"
+        f" run `pip install 'py-spy>={oldest}'` there"
+    )
 
 
 def _contents(file: IO[bytes]) -> bytes:
