@@ -31,6 +31,7 @@ AWAITING = 8
 DISK_WAIT = 16
 STOPPED = 32
 IN_LOOP = 64  # a coroutine that is running, and so holds its event loop
+STATE_UNKNOWN = 128  # the system does not say whether the thread runs: it is neither on nor off the CPU
 
 
 class Frame(NamedTuple):
@@ -178,6 +179,13 @@ class NodeUsage(NamedTuple):
     memory_total: int
     bytes_received: int
     bytes_sent: int
+    # The rest is of the node's control group, as in a pod. All are 0 where it sets no such limit.
+    cpu_limit: float = 0.0  # cores, by quota or by pinning
+    group_cpu: float = 0.0
+    quota_periods: float = 0
+    throttled_periods: float = 0  # those in which the quota ran out
+    memory_limit: int = 0
+    group_memory: int = 0
 
 
 class Effort(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from rayflame_workers.attribution.process import Process
 from rayflame_workers.attribution.traces import Activity
 from rayflame_workers.cpython import TAG_CHANGED, RunState, Thread
-from rayflame_workers.protocol import DISK_WAIT, HOLDS_GIL, IN_LOOP, ON_CPU, STOPPED, WANTS_GIL
+from rayflame_workers.protocol import DISK_WAIT, HOLDS_GIL, IN_LOOP, ON_CPU, STATE_UNKNOWN, STOPPED, WANTS_GIL
 from rayflame_workers.ray_private.names import LOOP_THREAD
 from rayflame_workers.readers.calls import Call
 
@@ -16,6 +16,7 @@ _STATE_BITS = {
     RunState.GIL_WAIT: WANTS_GIL,
     RunState.DISK_WAIT: DISK_WAIT,
     RunState.STOPPED: STOPPED,
+    RunState.UNKNOWN: STATE_UNKNOWN,
 }
 
 
