@@ -46,3 +46,4 @@ class Pending(NamedTuple):
     stalled: bool = False  # it stood over the whole look: nothing like it started, and no holder let go
     exact: bool = True  # False if there may be more than `count`
     detail: str = ""  # what else stands in the way, such as labels or a group's strategy
+    library: str = ""  # data, serve, train or tune, if the work is one of theirs

@@ -110,9 +110,9 @@ def test_a_silent_node_is_not_taken_for_an_empty_one(state):
 
 def test_the_dashboard_is_no_job_unless_something_was_deployed_through_it(state):
     state.job_table["02000000"] = JobRecord("02000000", True, "python dashboard.py", is_internal=True)
-    state.actor("JobSupervisor", {}, job="02000000", busy=True)
+    state.add_actor("JobSupervisor", {}, job="02000000", busy=True)
     assert [job["job_id"] for job in describe_targets(state)["jobs"]] == [JOB]
-    state.actor("ServeReplica:app:Model", CPU, job="02000000")
+    state.add_actor("ServeReplica:app:Model", CPU, job="02000000")
     assert counts(describe_targets(state)) == {"Model": ("1", "0")}
 
 

@@ -3,6 +3,8 @@
 from collections import Counter
 from itertools import count
 
+from coordinator.head.pending.look import read_names, take_look
+from coordinator.head.pending.reasons import explain
 from rayflame_workers.ray_private.records import (
     ActorRecord,
     JobRecord,
@@ -57,17 +59,19 @@ class RayState:
             )
         return ids
 
-    def run(self, function, holds, node="n0", job=JOB):
+    def run(self, function, holds, node="n0", job=JOB, calls=0):
+        """`calls` is how many unfinished tasks it has called."""
         [task_id] = self.submit(function, {}, job=job)
         worker_id = self._occupy(node, holds, job, None, True)
         self.runs[worker_id] = task_id
+        self.workers[worker_id] = self.workers[worker_id]._replace(unfinished=calls)
         task = self.task_table[task_id]
         self.task_table[task_id] = task._replace(
             state="RUNNING", stage="sent", node_id=node, worker_id=worker_id
         )
         return task_id
 
-    def actor(self, class_name, holds, node="n0", busy=False, job=JOB, **fields):
+    def add_actor(self, class_name, holds, node="n0", busy=False, job=JOB, **fields):
         """With `node` None, it waits for one."""
         actor_id = f"{next(self._numbers):024x}{job}"
         if node:
@@ -82,7 +86,7 @@ class RayState:
         self.actor_table[actor_id] = record._replace(**fields)
         return actor_id
 
-    def group(self, bundles, nodes=None, strategy="PACK", name=""):
+    def add_group(self, bundles, nodes=None, strategy="PACK", name=""):
         group_id = f"{next(self._numbers):028x}{JOB}"
         needs = tuple(Needs(shape_of(bundle)) for bundle in bundles)
         places = tuple(nodes or [None] * len(bundles))
@@ -116,6 +120,9 @@ class RayState:
 
     def actors(self, state="ALIVE"):
         return [actor for actor in self.actor_table.values() if actor.state == state]
+
+    def actor(self, actor_id):
+        return self.actor_table.get(actor_id)
 
     def groups(self):
         return list(self.group_table.values())
@@ -174,3 +181,12 @@ class RayState:
             for task in reversed(self._called())
         ]
         return Account([], called[:limit], len(called) <= limit)
+
+
+def pending_in(state, between=None, job_id=None, age=60):
+    """What two looks give, when `between` has happened to the state between them."""
+    before = take_look(state, job_id)
+    if between:
+        between()
+    look = take_look(state, job_id)
+    return explain(look, read_names(state, look), before, THEN + age)

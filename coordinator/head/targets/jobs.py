@@ -42,7 +42,8 @@ def _start(job: JobRecord) -> float:
 
 def _job_of_submission(submission: str, jobs: Mapping[str, JobRecord]) -> str:
     """A submitted command may start several drivers, and an id may be used again after `ray job delete`."""
-    own = sorted((job for job in jobs.values() if job.submission_id == submission), key=_start)
+    alike = sorted((job for job in jobs.values() if job.submission_id == submission), key=_start)
+    own = [job for job in alike if not job.is_internal] or alike
     live = [job.job_id for job in own if job.alive]
     if len(live) > 1:
         raise ValueError(

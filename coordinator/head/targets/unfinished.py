@@ -53,6 +53,14 @@ def read_unfinished(
     return found
 
 
+def read_running(cluster: Cluster, ask_all: bool) -> dict[str | None, TaskRecord]:
+    """By worker. `ask_all` also finds those that are too new for Ray's records, or have none."""
+    found = Unfinished()
+    if _read_events(cluster, found, None, {}, "RUNNING") or ask_all:
+        ask_workers(cluster, found, None)
+    return {task.worker_id: task for task in found.tasks.values() if task.worker_id}
+
+
 def _is_left_over(task: TaskRecord, jobs: Mapping[str, JobRecord]) -> bool:
     """Ray takes a while to fail an ended job's tasks. Its detached actors may go on calling new ones."""
     job = jobs.get(job_of(task.task_id))

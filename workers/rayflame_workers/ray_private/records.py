@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ray.core.generated.common_pb2 import TaskStatus
 
+from rayflame_workers.protocol import NAMESPACE
 from rayflame_workers.ray_private import names
 
 JOB_ID_DIGITS = 8
@@ -18,6 +19,7 @@ LONG_ID_DIGITS = 56  # of a worker, a node or an object
 _TASK_STATES = {number: name for name, number in TaskStatus.items()}
 _NESTING = re.compile(r"^([\w<>]+\.)+")  # of a class inside a function or another class
 _SLOW_ENV_FIELDS = ("pip", "uv", "conda", "working_dir", "py_modules", "image_uri", "container")
+_IMPLICIT_RESOURCE = "node:__internal_implicit_resource_"  # every node has one of each, and lists none
 _STAGES = {
     "PENDING_ARGS_AVAIL": "arguments",
     "PENDING_NODE_ASSIGNMENT": "placing",
@@ -103,7 +105,7 @@ class JobRecord(NamedTuple):
     job_id: str
     alive: bool
     entrypoint: str
-    is_internal: bool = False  # one of Ray's own drivers, such as the dashboard's
+    is_internal: bool = False  # a driver of ours, or one of Ray's own, such as the dashboard's
     submission_id: str | None = None  # of a job that came through `ray job submit`
     started: float = 0.0
     ended: float | None = None
@@ -116,6 +118,10 @@ def job_of(task_or_actor_id: str) -> str:
 def actor_of(task_id: str) -> str | None:
     actor_id = task_id[-ACTOR_ID_DIGITS:]
     return None if actor_id.startswith("f" * 24) else actor_id
+
+
+def creation_task_of(actor_id: str) -> str:
+    return actor_id.rjust(TASK_ID_DIGITS, "f")
 
 
 def _code(message: Any, field: str) -> str:
@@ -134,7 +140,8 @@ def _address(ip: str, port: int) -> str:
 
 
 def shape_of(resources: Any) -> Shape:
-    return tuple(sorted((name, resources[name]) for name in resources if resources[name] > 0))
+    counted = (name for name in resources if resources[name] > 0 and not name.startswith(_IMPLICIT_RESOURCE))
+    return tuple(sorted((name, round(resources[name], 4)) for name in counted))
 
 
 @lru_cache(maxsize=64)
@@ -143,7 +150,9 @@ def _installs(runtime_env: str) -> bool:
 
 
 def _needs(data: Any, runtime_env: str) -> Needs:
-    labels = tuple(sorted(data.label_selector.items())) if data.label_selector else ()
+    # With a fallback, labels are a wish. Older Rays have none.
+    binds = data.label_selector and not getattr(getattr(data, "fallback_strategy", None), "options", None)
+    labels = tuple(sorted(data.label_selector.items())) if binds else ()
     return Needs(shape_of(data.required_resources), labels, _installs(runtime_env))
 
 
@@ -253,11 +262,12 @@ def worker_record(data: Any) -> WorkerRecord:
 
 
 def job_record(data: Any) -> JobRecord:
+    namespace = data.config.ray_namespace
     return JobRecord(
         data.job_id.hex(),
         not data.is_dead,
         data.entrypoint,
-        data.config.ray_namespace.startswith(names.INTERNAL_NAMESPACE),
+        namespace.startswith(names.INTERNAL_NAMESPACE) or namespace == NAMESPACE,
         data.config.metadata.get(names.SUBMISSION_KEY),
         data.start_time / 1000,
         data.end_time / 1000 if data.is_dead else None,

@@ -131,7 +131,7 @@ def group_records(table: Iterable[Any]) -> list[GroupRecord]:
                 Needs(shape_of(each.unit_resources), tuple(sorted(each.label_selector.items())))
                 for each in data.bundles
             ),
-            tuple(each.node_id.hex() or None for each in data.bundles),
+            tuple(each.node_id.hex() if each.node_id.strip(b"\xff") else None for each in data.bundles),
             data.stats.creation_request_received_ns / 1e9 or None,
         )
         for data in table

@@ -1,0 +1,1 @@
+"""Why work has not started: looks at the scheduler, and the reasons that they give."""
