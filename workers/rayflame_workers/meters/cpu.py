@@ -35,7 +35,8 @@ class NodeMeter:
         memory = psutil.virtual_memory()
         used = memory.total - memory.available
         cores = psutil.cpu_count() or 1
-        return NodeUsage._make((elapsed, seconds, cores, *cpu, used, memory.total, int(received), int(sent)))
+        rest = (used, memory.total, int(received), int(sent), *NodeUsage._field_defaults.values())
+        return NodeUsage._make((elapsed, seconds, cores, *cpu, *rest))
 
     @staticmethod
     def _counters() -> list[float]:
