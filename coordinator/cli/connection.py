@@ -131,9 +131,11 @@ def _join(address: str) -> None:
     try:
         own_job.join(gcs_address)
     except (ConnectionError, RuntimeError, ray.exceptions.RayError) as error:
-        raise Unavailable(
-            f"Cannot join the Ray cluster at {gcs_address}: {' '.join(str(error).split())}"
-        ) from None
+        # Before 2.61, Ray gives no reason when its token is refused.
+        reason = (
+            " ".join(str(error).split()) or "if it has a token, check RAY_AUTH_TOKEN or ~/.ray/auth_token."
+        )
+        raise Unavailable(f"Cannot join the Ray cluster at {gcs_address}: {reason}") from None
 
 
 def _http_address(address: str) -> URL | None:

@@ -1,7 +1,9 @@
 """Ray's real dashboard, in a real browser, with no file of Ray's changed."""
 
 import json
+import os
 import re
+import subprocess
 import sys
 
 import psutil
@@ -121,6 +123,20 @@ def test_scripts_keep_their_formats(job):
     assert (too_long.status_code, "30 s" in too_long.json()["message"]) == (400, True)
     assert dashboard.request("GET", "flame/api/profiles/" + "0" * 16).status_code == 410
     assert Client(job["dashboard"], None).request("GET", "flame/api/targets").status_code == 401
+
+
+def test_the_dashboards_address_leads_to_its_cluster_and_uv_uploads_nothing(job, tmp_path):
+    # Ray takes a driver for one of `uv run` by its parent's command line.
+    (tmp_path / "run").write_text(f"{sys.executable} -m coordinator serve --json; exit $?")
+    environment = os.environ | {"RAY_ADDRESS": job["dashboard"], "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "1"}
+    done = subprocess.run(
+        ["uv", "run"], executable="/bin/sh", cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["url"] == coordinator.start().url
+    newest = max(job_client(job).list_jobs(), key=lambda each: each.start_time)
+    assert ("serve" in newest.entrypoint, newest.runtime_env) == (True, {})
 
 
 def test_the_figures_reach_rays_prometheus_endpoint(job):
