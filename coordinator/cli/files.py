@@ -14,7 +14,7 @@ from coordinator.cli import output
 from coordinator.cli.connection import address_option, open_connection
 from coordinator.profile import compare
 from coordinator.profile.atomic import write_atomically
-from coordinator.profile.flame import HTTP_DEPTH, Tree
+from coordinator.profile.flame import HTTP_DEPTH, Tree, flame_nodes, nest
 from coordinator.profile.select import VIEWS
 from coordinator.report.exports import find_format, html
 from coordinator.report.profile import Profile, load
@@ -68,7 +68,9 @@ def diff(
     if path and output.check_output(path, None).name != "html":
         raise ValueError("--output must be an .html file. For the tree itself, use --json.")
     baseline, profile = load(before), load(after)
-    tree = compare.diff(profile, baseline, vertex, view_name, HTTP_DEPTH if as_json else None)
+    tree = nest(
+        flame_nodes(compare.diff(profile, baseline, vertex, view_name), depth=HTTP_DEPTH if as_json else None)
+    )
     if as_json:
         output.print_json(tree)
     elif changes := _changes(tree):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from coordinator.findings.finding import Finding
 from coordinator.findings.survey import Strand, Survey
-from coordinator.profile.model import Node, Usage
+from coordinator.profile.model import Node, usage_of
 from coordinator.profile.places import Place
 from coordinator.profile.wording import duration, harmless, node_name
 from rayflame_workers.protocol import ON_CPU
@@ -33,7 +33,7 @@ def _judge(survey: Survey, node_id: str, strands: list[Strand]) -> Finding | Non
         queued[activity.key] += track.usage.queued
     if sum(queued.values()) < max(_LEAST_CORES * profile.seconds, _LEAST_SECONDS):
         return None
-    usage = Usage.total(strand.track.usage for strand in strands)
+    usage = usage_of([strand.track for strand in strands])
     ran = usage.user + usage.system
     share = usage.queued / (usage.queued + ran)
     key = max(queued, key=queued.__getitem__)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 
-from coordinator.profile.model import Attempt, Subtask, Track, Vertex
-from rayflame_workers.protocol import ROW_WIDTH, NodeUsage, attempt_key, new_rows
+from coordinator.profile.assembly import VertexKey, vertex_key
+from coordinator.profile.columns import Columns
+from coordinator.profile.segment import Segment
+from rayflame_workers.protocol import NodeUsage, TrackId, Wait
+from rayflame_workers.ray_private.records import ACTOR_ID_DIGITS, TASK_ID_DIGITS, actor_of
 
-_LARGEST_CELL = 2**32 - 1
+_ANY_CALL = "0" * (TASK_ID_DIGITS - ACTOR_ID_DIGITS)  # before an actor's id: a call that it never had
 
 
 @dataclass(frozen=True)
@@ -18,83 +21,72 @@ class Bounds:
     tracks: int = 20_000
     rows: int = 1_000_000
     stacks: int = 100_000
+    awaited: int = 500_000  # task ids, summed over all waits
     grace_seconds: float = 15.0  # a short round of a large cluster is over before tidying would pay
 
 
-def compact_rows(track: Track, slots_per_bucket: int) -> int:
-    """Merges the rows that fall in one bucket, and returns how many are left."""
-    cells: dict[tuple[int, int, int], list[int]] = defaultdict(lambda: [0, 0])
-    rows = new_rows()
-    for stack, state, slot, count, micros in track:
-        key = (stack, state, slot - slot % slots_per_bucket)
-        cell = cells[key]
-        if cell[0] + count > _LARGEST_CELL or cell[1] + micros > _LARGEST_CELL:
-            rows.extend((*key, *cell))
-            cell[:] = 0, 0
-        cell[0] += count
-        cell[1] += micros
-    for key, cell in cells.items():
-        rows.extend((*key, *cell))
-    track.rows = rows
-    return len(rows) // ROW_WIDTH
-
-
-def fold_smallest(vertices: Sequence[Vertex], running: Collection[str], keep: int) -> bool:
-    """Folds all but the `keep` largest tracks into remainders, and says whether there were any.
+def fold_smallest(
+    segments: Iterable[Segment], running: Collection[str], keep: int
+) -> tuple[dict[TrackId, TrackId], Counter[VertexKey]]:
+    """The remainder of each track but the `keep` largest, and the subtasks that each vertex so loses.
 
     An attempt folds whole or not at all, and never while it runs. The calls of an actor fold into that
     actor. A plain task folds into its vertex's remainder, with its retries.
     """
-    pieces: list[tuple[int, int, int]] = []  # samples, tracks, identity
-    for vertex in vertices:
-        for subtask in vertex.subtasks:
-            if subtask.task_id:
-                if not any(_runs(attempt, running) for attempt in subtask.attempts):
-                    pieces.append((subtask.samples, len(subtask.tracks), id(subtask)))
-                continue
-            ended = [attempt for attempt in subtask.attempts if not _runs(attempt, running)]
-            pieces += [(attempt.samples, len(attempt.tracks), id(attempt)) for attempt in ended]
-            pieces += [(t.samples, 1, id(t)) for t in subtask.unattributed if t.role != "remainder"]
-    small: set[int] = set()
-    for _, tracks, identity in sorted(pieces, reverse=True):
-        keep -= tracks
+    samples: Counter[TrackId] = Counter()
+    for segment in segments:
+        for track, count in zip(segment.tracks, segment.columns.samples.tolist(), strict=True):
+            samples[track] += count
+    pieces: dict[object, list[TrackId]] = defaultdict(list)
+    for track in samples:
+        work = track.work
+        if track.role != "remainder":
+            pieces[(work.lease_key if work.actor_id else work.task_id) if work.task_id else track].append(
+                track
+            )
+    ended = [piece for piece in pieces.values() if not _runs(piece, running)]
+    remainders: dict[TrackId, TrackId] = {}
+    lost: Counter[VertexKey] = Counter()
+    for piece in sorted(ended, key=lambda tracks: -sum(map(samples.__getitem__, tracks))):
+        keep -= len(piece)
         if keep < 0:
-            small.add(identity)
-    for vertex in vertices:
-        _fold_vertex(vertex, small)
-    return bool(small)
+            remainders.update({track: _remainder_of(track) for track in piece})
+            if piece[0].work.task_id and not piece[0].work.actor_id:
+                lost[vertex_key(piece[0].work)] += 1
+    return remainders, lost
 
 
-def _runs(attempt: Attempt, running: Collection[str]) -> bool:
-    return attempt_key(attempt.task_id, attempt.number) in running
+def _runs(tracks: list[TrackId], running: Collection[str]) -> bool:
+    return any(track.work.task_id and track.work.lease_key in running for track in tracks)
 
 
-def _fold_vertex(vertex: Vertex, small: set[int]) -> None:
-    for subtask in vertex.subtasks:
-        tracks = [track for attempt in subtask.attempts if id(attempt) in small for track in attempt.tracks]
-        tracks += [track for track in subtask.unattributed if id(track) in small]
-        subtask.attempts = [attempt for attempt in subtask.attempts if id(attempt) not in small]
-        subtask.unattributed = [track for track in subtask.unattributed if id(track) not in small]
-        _absorb(subtask, tracks)
-    leaving = [subtask for subtask in vertex.subtasks if id(subtask) in small]
-    if not leaving:
-        return
-    remainder = next((each for each in vertex.subtasks if each.folded), Subtask(0, "", None, None))
-    vertex.subtasks = [each for each in vertex.subtasks if id(each) not in small and not each.folded]
-    vertex.subtasks.append(remainder)
-    remainder.folded += len(leaving)
-    remainder.label = f"[{remainder.folded:,} small subtasks]"
-    _absorb(remainder, [track for subtask in leaving for track in subtask.tracks])
+def _remainder_of(track: TrackId) -> TrackId:
+    work = track.work._replace(task_id=None, attempt=None, task_name="", pid=0)
+    if track.work.task_id and not work.actor_id:
+        work = work._replace(worker_id="", label="")
+    return TrackId(work, 0, 0, "[remainder]", "remainder")
 
 
-def _absorb(subtask: Subtask, tracks: list[Track]) -> None:
-    by_node = {track.node_id: track for track in subtask.unattributed if track.role == "remainder"}
-    for track in tracks:
-        if track.node_id not in by_node:
-            by_node[track.node_id] = Track(track.node_id, 0, 0, "[remainder]", "remainder")
-            subtask.unattributed.append(by_node[track.node_id])
-        by_node[track.node_id].rows += track.rows
-        by_node[track.node_id].usage.add(track.usage)
+def without_lost_tasks(columns: Columns, kept: Collection[str]) -> Columns:
+    """Waits name only the `kept` tasks. Of another call they keep the actor, and of another task nothing."""
+
+    def blurred(wait: Wait) -> Wait:
+        known = {
+            task if task in kept else (actor := actor_of(task)) and _ANY_CALL + actor for task in wait.tasks
+        }
+        return wait._replace(
+            tasks=tuple(sorted(filter(None, known))), unread=int(None in known or wait.unread > 0)
+        )
+
+    return replace(columns, waits=list(map(blurred, columns.waits)))
+
+
+def useful_bucket(columns: Columns, slots: int, most_slots: int, part: float) -> int:
+    """The finest bucket from `slots` up that leaves `part` of the rows, or nearly as few as any can."""
+    enough = max(part * columns.rows.size, 1.5 * columns.compacted(2 * most_slots).rows.size)
+    while slots < most_slots and (columns := columns.compacted(slots)).rows.size > enough:
+        slots *= 2
+    return slots
 
 
 def thin_usage(series: list[NodeUsage], most: int) -> list[NodeUsage]:

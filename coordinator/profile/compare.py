@@ -1,14 +1,23 @@
-"""Top functions, a frame's spread over subtasks, and differential trees."""
+"""Top functions, a frame's spread over subtasks, and the two sides of a differential tree."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from functools import cache
 from typing import NamedTuple
 
-from coordinator.profile.flame import Tree, flame_tree
+import numpy as np
+
+from coordinator.profile.columns import total
+from coordinator.profile.flame import Side
 from coordinator.profile.model import ProfileData
-from coordinator.profile.select import find_subtask, find_vertex, parse_view, select_tracks, weigh_stacks
+from coordinator.profile.select import (
+    find_subtask,
+    find_vertex,
+    in_view,
+    parse_view,
+    select_tracks,
+    weigh_stacks,
+)
 from coordinator.profile.stacks import StackTable
 from coordinator.request.errors import TargetNotFound
 from coordinator.request.suggestions import match_name, nearest_names
@@ -40,19 +49,22 @@ def functions(
     profile: ProfileData, vertex: str | None = None, subtask: int | None = None, view: str = "full"
 ) -> list[FunctionTime]:
     """Most self time first."""
-    table = profile.stacks
-    sums: dict[int, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-    for stack, (samples, micros) in weigh_stacks(select_tracks(profile, vertex, subtask), view).items():
-        shown = table.shown(stack)
-        leaf = sums[shown[-1].frame]
-        leaf[0] += samples
-        leaf[2] += micros
-        for frame in {at.frame for at in shown}:
-            sums[frame][1] += samples
-            sums[frame][3] += micros
+    table, size = profile.stacks, len(profile.stacks.frames)
+    stacks, samples, micros = weigh_stacks(select_tracks(profile, vertex, subtask), view)
+    paths = table.paths(stacks)
+    leaves = paths.frames[paths.starts + paths.lengths - 1]
+    owners, frames = np.divmod(np.unique(paths.owners * size + paths.frames), size or 1)
+    sums = [
+        total(leaves, samples, size),
+        total(frames, samples[owners], size),
+        total(leaves, micros, size) / 1e6,
+        total(frames, micros[owners], size) / 1e6,
+    ]
     rows = [
-        FunctionTime(table.frames[frame].name, table.frames[frame].kind, own, total, own_us / 1e6, us / 1e6)
-        for frame, (own, total, own_us, us) in sums.items()
+        FunctionTime(
+            table.frames[frame].name, table.frames[frame].kind, *(each[frame].item() for each in sums)
+        )
+        for frame in np.unique(frames).tolist()
     ]
     return sorted(rows, key=lambda row: (-row.self_seconds, -row.total_seconds, row.name))
 
@@ -64,21 +76,22 @@ def spread(
     view = parse_view(view)
     wanted = _find_frames(profile.stacks, frame)
     only = None if vertex is None else find_vertex(profile, vertex)
-
-    @cache
-    def has_frame(stack: int) -> bool:
-        return any(at.frame in wanted for at in profile.stacks.shown(stack, ray_frames=True))
-
+    table, columns = profile.stacks, profile.columns
+    paths = table.paths(np.arange(len(table.stacks)), ray_frames=True)
+    has_frame = total(paths.owners, np.isin(paths.frames, list(wanted)), len(table.stacks)) > 0
+    chosen = in_view(columns.rows, view)
+    inside = chosen & has_frame[columns.rows.stack]
+    by_track = [columns.rows.samples * inside, columns.rows.micros * inside, columns.rows.micros * chosen]
+    samples_in, micros_in, micros_all = (columns.per_track(each).tolist() for each in by_track)
     found: list[SubtaskTime] = []
     for key, each in profile.vertices.items():
         if only is not None and each is not only:
             continue
         rows = []
         for subtask in each.subtasks:
-            weights = weigh_stacks(subtask.tracks, view)
-            inside = [weight for stack, weight in weights.items() if has_frame(stack)]
-            samples, micros = sum(weight[0] for weight in inside), sum(weight[1] for weight in inside)
-            share = micros and micros / sum(weight[1] for weight in weights.values())
+            numbers = [track.number for track in subtask.tracks]
+            samples, micros = sum(samples_in[n] for n in numbers), sum(micros_in[n] for n in numbers)
+            share = micros and micros / sum(micros_all[n] for n in numbers)
             rows.append(SubtaskTime(key, subtask.index, subtask.label, samples, micros / 1e6, float(share)))
         if only is not None or any(row.samples for row in rows):
             found += rows
@@ -86,34 +99,22 @@ def spread(
 
 
 def diff(
-    profile: ProfileData,
-    baseline: ProfileData,
-    vertex: str | None = None,
-    view: str = "full",
-    depth: int | None = None,
-) -> Tree:
-    """`profile` against an earlier one. See `_overlay` for the fields."""
+    profile: ProfileData, baseline: ProfileData, vertex: str | None = None, view: str = "full"
+) -> list[Side]:
+    """`profile` against an earlier one."""
     if not isinstance(baseline, ProfileData):
         raise ValueError(f"baseline must be a profile, not {baseline!r}. Open a file with coordinator.load.")
     ours = weigh_stacks(select_tracks(profile, vertex), view)
     theirs = weigh_stacks(select_tracks(baseline, _same_vertex(profile, baseline, vertex)), view)
-    return _overlay(
-        flame_tree(profile.stacks, ours, depth=depth),
-        flame_tree(_with_moved_lines(baseline.stacks, profile.stacks), theirs, depth=depth),
-    )
+    return [Side(profile.stacks, ours), Side(_with_moved_lines(baseline.stacks, profile.stacks), theirs)]
 
 
-def diff_subtask(
-    profile: ProfileData, vertex: str, subtask: int, view: str = "full", depth: int | None = None
-) -> Tree:
+def diff_subtask(profile: ProfileData, vertex: str, subtask: int, view: str = "full") -> list[Side]:
     """One subtask, with the rest of its vertex as the baseline."""
     owner = find_vertex(profile, vertex)
     one = find_subtask(owner, subtask)
-    rest = (track for peer in owner.subtasks if peer is not one for track in peer.tracks)
-    return _overlay(
-        flame_tree(profile.stacks, weigh_stacks(one.tracks, view), depth=depth),
-        flame_tree(profile.stacks, weigh_stacks(rest, view), depth=depth),
-    )
+    rest = [track for peer in owner.subtasks if peer is not one for track in peer.tracks]
+    return [Side(profile.stacks, weigh_stacks(tracks, view)) for tracks in (one.tracks, rest)]
 
 
 def _find_frames(table: StackTable, typed: str) -> set[int]:
@@ -160,30 +161,3 @@ def _def_lines(table: StackTable) -> dict[tuple[str, str], list[int]]:
     for function, file, line in sorted({frame[:3] for frame in table.frames}):
         lines[function, file].append(line)
     return lines
-
-
-def _overlay(ours: Tree, theirs: Tree) -> Tree:
-    """Adds the other side to each node of `ours`, and the nodes that only the other side has.
-
-    `share` and `baseline_share` are parts of each side's measured time, so rates and lengths cancel.
-    `change` is their difference.
-    """
-    totals = ours["seconds"] or 1.0, theirs["seconds"] or 1.0
-    todo = [(ours, theirs)]
-    while todo:
-        node, other = todo.pop()
-        node["baseline_value"], node["baseline_seconds"] = other["value"], other["seconds"]
-        node["share"], node["baseline_share"] = node["seconds"] / totals[0], other["seconds"] / totals[1]
-        node["change"] = node["share"] - node["baseline_share"]
-        mine, others = ({child["name"]: child for child in each["children"]} for each in (node, other))
-        pairs = [
-            (mine.get(name) or _absent(others[name]), others.get(name) or _absent(mine[name]))
-            for name in sorted(mine.keys() | others.keys())
-        ]
-        node["children"] = [child for child, _ in pairs]
-        todo += pairs
-    return ours
-
-
-def _absent(node: Tree) -> Tree:
-    return {**node, "value": 0, "seconds": 0.0, "lines": [], "children": []}

@@ -1,32 +1,28 @@
-"""Merges batches into a profile as they arrive.
+"""Seals batches into segments as they arrive, and hands out snapshots of them.
 
 The contract: every sample of every batch is in the result once, in any order of arrival. To stay within
 bounds, detail is given up (time buckets, small subtasks, rare stacks), but totals never are.
+
+One thread writes. Segments are never changed and the stack table only grows, so a reader copies a few
+references under the lock and then works alone.
 """
 
 from __future__ import annotations
 
+import math
+import threading
 from array import array
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
-from coordinator.profile.bounds import Bounds, compact_rows, fold_smallest, thin_usage
-from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Vertex
+from coordinator.profile.assembly import VertexKey, assemble
+from coordinator.profile.bounds import Bounds, fold_smallest, thin_usage, useful_bucket, without_lost_tasks
+from coordinator.profile.model import Node, ProfileData
+from coordinator.profile.segment import Segment, fuse, seal
 from coordinator.profile.stacks import Location, StackTable
-from rayflame_workers.protocol import (
-    ROW_TYPE,
-    ROW_WIDTH,
-    SLOT_SECONDS,
-    Frame,
-    Problem,
-    SampleBatch,
-    TrackId,
-    Work,
-    mark,
-    new_rows,
-    unpack_traces,
-)
+from rayflame_workers.protocol import SLOT_SECONDS, Frame, Problem, SampleBatch, TrackId, mark, unpack_traces
 
 OTHER_STACKS = mark("other stacks")
 PROBLEMS_PER_CAUSE = 20
@@ -72,159 +68,154 @@ class _Interner:
         return self.locations[location]
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A round as it stood at one moment."""
+
+    head: ProfileData  # without samples
+    segments: Sequence[Segment]
+    folded: Mapping[VertexKey, int]
+
+    def profile(self) -> ProfileData:
+        """A new one, which is the caller's to change. Subtasks are numbered as they were first seen."""
+        head = self.head
+        nodes = {key: replace(node) for key, node in head.nodes.items()}
+        profile = replace(head, stacks=head.stacks.copy(), nodes=nodes, problems=list(head.problems))
+        assemble(profile, self.segments, self.folded)
+        return profile
+
+
 class Merger:
-    def __init__(self, profile: ProfileData, bounds: Bounds | None = None) -> None:
-        """`profile` is filled in place, but for its vertices and problems, which `result` gives."""
-        self.profile = profile
-        self._bounds = bounds or Bounds()
-        self._interner = _Interner(profile.stacks, self._bounds.stacks)
-        self._vertices: dict[tuple[str, str, str], Vertex] = {}
-        self._subtasks: dict[tuple[int, str], Subtask] = {}
-        self._attempts: dict[tuple[int, str, str], Attempt] = {}
-        self._tracks: dict[tuple[int, int, int, str, str], Track] = {}
-        self._problems: dict[str, dict[Problem, None]] = {}
-        self._unlisted: Counter[str] = Counter()
+    def __init__(self, head: ProfileData, bounds: Bounds | None = None) -> None:
+        """The caller keeps the times of `head` up to date."""
+        self.head = head
         self.running: dict[str, frozenset[str]] = {}  # node id -> lease keys, as of its latest batch
         self.sampled_nodes: set[str] = set()
         self.samples = 0
-        self._rows = 0
-        self._tidy_at_rows = self._bounds.rows
-        self._tidy_at_tracks = self._bounds.tracks
+        self._bounds = bounds or Bounds()
+        self._interner = _Interner(head.stacks, self._bounds.stacks)
+        self._lock = threading.Lock()
+        self._segments: list[Segment] = []
+        self._folded: Counter[VertexKey] = Counter()
+        self._problems: dict[str, dict[Problem, None]] = {}
+        self._unlisted: Counter[str] = Counter()
+        self._size = _Size()
+        self._tidy_at = self._size.limits(self._bounds)
 
     def add(self, batch: SampleBatch) -> None:
-        rows = new_rows(batch.rows)
-        indexes = self._interner.indexes(batch)
-        rows[::ROW_WIDTH] = array(ROW_TYPE, map(indexes.__getitem__, rows[::ROW_WIDTH]))
-        start = 0
-        for part in batch.tracks:
-            end = start + part.row_count * ROW_WIDTH
-            track = self._track(batch.node_id, part.track)
-            track.rows += rows[start:end]
-            track.usage.add(part)
-            start = end
-        self.samples += Track("", 0, 0, "", "", rows).samples
-        self._rows += len(rows) // ROW_WIDTH
-        self.running[batch.node_id] = frozenset(batch.running)
-        if batch.tracks:
-            self.sampled_nodes.add(batch.node_id)
-        node = self.profile.nodes.setdefault(batch.node_id, Node(batch.node_id))
-        node.effort = node.effort.plus(batch.effort)
-        node.samplers = sorted({*node.samplers, *batch.samplers})
+        segment = seal(batch, self.head.started, self._interner.indexes(batch))
+        node = self.head.nodes.get(batch.node_id) or Node(batch.node_id)
+        node = replace(
+            node,
+            effort=node.effort.plus(batch.effort),
+            samplers=sorted({*node.samplers, *batch.samplers}),
+            usage=thin_usage([*node.usage, batch.usage], self._bounds.buckets) if batch.usage else node.usage,
+        )
+        with self._lock:
+            self.head.nodes[batch.node_id] = node
+            self.running[batch.node_id] = frozenset(batch.running)
+            if batch.tracks:
+                self._segments.append(segment)
+                self.sampled_nodes.add(batch.node_id)
+        self.samples += segment.samples
+        self._size.add(segment)
         for problem in batch.problems:
             self.note(problem)
         if batch.usage:
-            node.usage = thin_usage([*node.usage, batch.usage], self._bounds.buckets)
             self._keep_in_bounds(batch.usage.end)
 
     def note(self, problem: Problem) -> None:
-        listed = self._problems.setdefault(problem.cause, {})
-        if len(listed) < PROBLEMS_PER_CAUSE or problem in listed:
-            listed[problem] = None
-        else:
-            self._unlisted[problem.cause] += 1
+        with self._lock:
+            listed = self._problems.setdefault(problem.cause, {})
+            if len(listed) < PROBLEMS_PER_CAUSE or problem in listed:
+                listed[problem] = None
+            else:
+                self._unlisted[problem.cause] += 1
 
     def has_noted(self, *causes: str) -> bool:
         return any(cause in self._problems for cause in causes)
 
-    def vertices(self) -> list[Vertex]:
-        return list(self._vertices.values())
+    def problems(self) -> list[Problem]:
+        with self._lock:
+            unlisted = [
+                Problem(cause, f"{count} more reports of this kind are not listed.")
+                for cause, count in self._unlisted.items()
+            ]
+            return [*chain.from_iterable(self._problems.values()), *unlisted]
 
-    def result(self, number: Callable[[Vertex], None]) -> ProfileData:
-        """The profile so far. It shares its tracks with the merger, so use it before the next `add`."""
-        vertices: dict[str, Vertex] = {}
-        for key, vertex in self._keyed_vertices():
-            number(vertex)
-            vertex.subtasks.sort(key=lambda subtask: subtask.index)
-            vertices[key] = vertex
-        problems = [problem for listed in self._problems.values() for problem in listed]
-        problems += [
-            Problem(cause, f"{count} more reports of this kind are not listed.")
-            for cause, count in self._unlisted.items()
-        ]
-        return replace(self.profile, vertices=vertices, problems=problems)
-
-    def _keyed_vertices(self) -> list[tuple[str, Vertex]]:
-        in_job = Counter((job_id, name) for job_id, name, _ in self._vertices)
-        for (job_id, name, origin), vertex in self._vertices.items():
-            vertex.name = origin if origin and in_job[job_id, name] > 1 else name
-        in_profile = Counter(vertex.name for vertex in self._vertices.values())
-        keyed = [
-            (f"{vertex.name}@{vertex.job_id}" if in_profile[vertex.name] > 1 else vertex.name, vertex)
-            for vertex in self._vertices.values()
-        ]
-        return sorted(keyed, key=lambda item: (item[0].startswith("("), item[0]))
-
-    def _track(self, node_id: str, part: TrackId) -> Track:
-        work = part.work
-        subtask = self._subtask(work)
-        owner: Subtask | Attempt = subtask
-        tracks = subtask.unattributed
-        if work.task_id:
-            attempt_key = (id(subtask), work.lease_key, work.worker_id)
-            if attempt_key not in self._attempts:
-                attempt = Attempt(
-                    work.task_id, work.attempt, node_id, work.pid, work.worker_id, work.task_name
-                )
-                self._attempts[attempt_key] = attempt
-                subtask.attempts.append(attempt)
-            owner = self._attempts[attempt_key]
-            tracks = owner.tracks
-        key = (id(owner), part.pid, part.tid, part.thread, part.role)
-        if key not in self._tracks:
-            self._tracks[key] = Track(node_id, part.pid, part.tid, part.thread, part.role)
-            tracks.append(self._tracks[key])
-        return self._tracks[key]
-
-    def _subtask(self, work: Work) -> Subtask:
-        vertex_key = (work.job_id, work.vertex, work.origin)
-        if vertex_key not in self._vertices:
-            self._vertices[vertex_key] = Vertex(work.vertex, work.job_id, work.kind)
-        vertex = self._vertices[vertex_key]
-        key = (id(vertex), work.subtask_key)
-        subtask = self._subtasks.get(key)
-        if subtask is None:
-            subtask = Subtask(0, work.label, None if work.actor_id else work.task_id, work.actor_id)
-            subtask.worker_id = None if subtask.key else work.worker_id
-            self._subtasks[key] = subtask
-            vertex.subtasks.append(subtask)
-        subtask.label = work.label  # an actor's repr is known only after its constructor
-        return subtask
+    def snapshot(self) -> Snapshot:
+        """Quick, and safe from any thread."""
+        problems = self.problems()
+        with self._lock:
+            head = replace(self.head, nodes=dict(self.head.nodes), problems=problems)
+            return Snapshot(head, list(self._segments), self._folded)
 
     def _keep_in_bounds(self, elapsed: float) -> None:
-        bounds, profile = self._bounds, self.profile
+        bounds, bucket = self._bounds, self.head.bucket_seconds
         if self._interner.overflow is not None:
             message = f"Past {bounds.stacks:,} distinct stacks, new ones count as {OTHER_STACKS.name}."
             self.note(Problem("stacks_folded", message + " Profile a shorter window or one vertex."))
-        widened = elapsed > profile.bucket_seconds * bounds.buckets
-        while elapsed > profile.bucket_seconds * bounds.buckets:
-            profile.bucket_seconds *= 2
-        crowded = self._rows > self._tidy_at_rows or len(self._tracks) > self._tidy_at_tracks
-        if widened or (crowded and elapsed > bounds.grace_seconds):
-            self._tidy(elapsed)
+        while elapsed > bucket * bounds.buckets:
+            bucket *= 2
+        is_crowded = any(
+            size > limit for size, limit in zip(self._size.figures(), self._tidy_at, strict=True)
+        )
+        if bucket > self.head.bucket_seconds or (is_crowded and elapsed > bounds.grace_seconds):
+            self._tidy(round(bucket / SLOT_SECONDS), math.ceil(elapsed / SLOT_SECONDS))
 
-    def _tidy(self, elapsed: float) -> None:
-        bounds, profile = self._bounds, self.profile
+    def _tidy(self, slots: int, elapsed_slots: int) -> None:
+        bounds = self._bounds
         running = frozenset().union(*self.running.values())
-        if fold_smallest(self.vertices(), running, keep=bounds.tracks // 2):
+        remainders, lost = fold_smallest(self._segments, running, keep=bounds.tracks // 2)
+        if remainders:
             message = "To bound memory, the smallest subtasks and calls are folded into remainders."
             self.note(Problem("subtasks_folded", message + " Totals are exact."))
-            self._forget_folded()
-        while True:
-            slots = round(profile.bucket_seconds / SLOT_SECONDS)
-            tracks = [track for vertex in self.vertices() for track in vertex.tracks]
-            self._rows = sum(compact_rows(track, slots) for track in tracks)
-            if self._rows <= bounds.rows // 2 or profile.bucket_seconds >= elapsed:
-                break
-            profile.bucket_seconds *= 2
-        # What is still running cannot be folded. Doubling keeps the cost of tidying linear all the same.
-        self._tidy_at_rows = max(bounds.rows, 2 * self._rows)
-        self._tidy_at_tracks = max(bounds.tracks, 2 * len(self._tracks))
+        segments = self._by_node(self._segments, remainders)
+        if remainders or self._size.awaited > bounds.awaited:
+            segments = self._by_node(self._blurred(segments), {})
+        if segments and (rows := sum(each.columns.rows.size for each in segments)) > bounds.rows // 2:
+            largest = max((each.columns for each in segments), key=lambda columns: columns.rows.size)
+            slots = useful_bucket(largest, slots, elapsed_slots, bounds.rows / 2 / rows)
+        if remainders or slots * SLOT_SECONDS > self.head.bucket_seconds:
+            segments = [each._replace(columns=each.columns.compacted(slots)) for each in segments]
+        with self._lock:
+            self._segments, self._folded = segments, self._folded + lost
+            self.head.bucket_seconds = slots * SLOT_SECONDS
+        self._size = _Size()
+        for segment in segments:
+            self._size.add(segment)
+        self._tidy_at = self._size.limits(bounds)
 
-    def _forget_folded(self) -> None:
-        subtasks = [subtask for vertex in self.vertices() for subtask in vertex.subtasks]
-        kept = {id(subtask) for subtask in subtasks}
-        kept.update(id(attempt) for subtask in subtasks for attempt in subtask.attempts)
-        kept.update(id(track) for subtask in subtasks for track in subtask.tracks)
-        self._subtasks = {key: each for key, each in self._subtasks.items() if id(each) in kept}
-        self._attempts = {key: each for key, each in self._attempts.items() if id(each) in kept}
-        self._tracks = {key: each for key, each in self._tracks.items() if id(each) in kept}
+    def _by_node(self, segments: Iterable[Segment], remainders: Mapping[TrackId, TrackId]) -> list[Segment]:
+        by_node: dict[str, list[Segment]] = defaultdict(list)
+        for segment in segments:
+            by_node[segment.node_id].append(segment)
+        return [fuse(own, self.head.started, lambda t: remainders.get(t, t)) for own in by_node.values()]
+
+    def _blurred(self, segments: list[Segment]) -> list[Segment]:
+        kept = {track.work.task_id or "" for segment in segments for track in segment.tracks}
+        blurred = [each._replace(columns=without_lost_tasks(each.columns, kept)) for each in segments]
+        if any(list(a.columns.waits) != b.columns.waits for a, b in zip(segments, blurred, strict=True)):
+            message = "To bound memory, waits for short tasks do not name them, so their causes are inferred."
+            self.note(Problem("waits_folded", message + " Profile a shorter window to see them all."))
+        return blurred
+
+
+@dataclass
+class _Size:
+    tracks: set[TrackId] = field(default_factory=set)
+    rows: int = 0
+    awaited: int = 0
+
+    def add(self, segment: Segment) -> None:
+        self.tracks.update(segment.tracks)
+        self.rows += segment.columns.rows.size
+        self.awaited += sum(len(wait.tasks) for wait in segment.columns.waits)
+
+    def figures(self) -> tuple[int, int, int]:
+        return len(self.tracks), self.rows, self.awaited
+
+    def limits(self, bounds: Bounds) -> tuple[int, int, int]:
+        """What is still running cannot be folded. Doubling keeps the cost of tidying linear all the same."""
+        tracks, rows, awaited = (2 * size for size in self.figures())
+        return max(bounds.tracks, tracks), max(bounds.rows, rows), max(bounds.awaited, awaited)

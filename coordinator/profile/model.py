@@ -1,28 +1,24 @@
 """The data of a profile.
 
-Samples live in tracks only, as flat rows. Every figure of an attempt, a subtask or a vertex is a sum
-over tracks, so the levels cannot disagree.
+Samples live in the profile's columns only. A track is a view of them, and every figure of an attempt, a
+subtask or a vertex is a sum over tracks, so the levels cannot disagree.
 """
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
+from coordinator.profile.columns import Array, Columns, Rows
+from coordinator.profile.pending import Pending
 from coordinator.profile.stacks import StackTable
-from rayflame_workers.protocol import (
-    AWAITING,
-    ROW_WIDTH,
-    SLOT_SECONDS,
-    Effort,
-    NodeUsage,
-    Problem,
-    TrackPart,
-    new_rows,
-)
+from rayflame_workers.protocol import SLOT_SECONDS, Effort, NodeUsage, Problem
 
 Row = tuple[int, int, int, int, int]  # stack, state, slot, count, microseconds
+
+_NOTHING = Columns()
 
 
 @dataclass(slots=True)
@@ -34,20 +30,6 @@ class Usage:
     queued: float = 0.0  # ready, but without a core
     waiting: float = 0.0
     native: float = 0.0  # the part of `user` and `system` spent by threads with no Python frames
-
-    def add(self, other: Usage | TrackPart) -> None:
-        self.user += other.user
-        self.system += other.system
-        self.queued += other.queued
-        self.waiting += other.waiting
-        self.native += other.native
-
-    @classmethod
-    def total(cls, parts: Iterable[Usage]) -> Usage:
-        total = cls()
-        for part in parts:
-            total.add(part)
-        return total
 
 
 @dataclass(slots=True)
@@ -61,21 +43,38 @@ class Track:
     # task: runs the work itself. thread, child: a thread or a process that the work started.
     # idle: housekeeping, in dumps only. remainder: many small tracks folded into one.
     role: str
-    rows: array[int] = field(default_factory=new_rows, repr=False)
-    usage: Usage = field(default_factory=Usage)
+    number: int = field(default=0, compare=False)  # in `columns`
+    columns: Columns = field(default=_NOTHING, repr=False, compare=False)
+
+    @property
+    def rows(self) -> Rows:
+        return self.columns.of(self.number)
 
     def __iter__(self) -> Iterator[Row]:
-        """The rows. A key may repeat. `slot * SLOT_SECONDS` is where the row's time bucket begins."""
-        numbers = iter(self.rows)
-        return zip(numbers, numbers, numbers, numbers, numbers, strict=True)
+        """The rows, for a look at a few tracks. A pass over many goes through `Columns.chunks`."""
+        stack, state, slot, _, samples, micros = (column.tolist() for column in self.rows)
+        return zip(stack, state, slot, samples, micros, strict=True)
 
     @property
     def samples(self) -> int:
-        """As in the `full` view, so without suspended coroutines."""
-        states, counts = self.rows[1::ROW_WIDTH], self.rows[3::ROW_WIDTH]
-        if AWAITING not in states:
-            return sum(counts)
-        return sum(count for state, count in zip(states, counts, strict=True) if state != AWAITING)
+        return int(self.columns.samples[self.number])
+
+    @property
+    def usage(self) -> Usage:
+        return usage_of([self])
+
+
+def numbers_of(tracks: Sequence[Track]) -> Array:
+    return np.fromiter((track.number for track in tracks), np.int64, len(tracks))
+
+
+def samples_of(tracks: Sequence[Track]) -> int:
+    """As in the `full` view, so without suspended coroutines."""
+    return int(tracks[0].columns.samples[numbers_of(tracks)].sum()) if tracks else 0
+
+
+def usage_of(tracks: Sequence[Track]) -> Usage:
+    return Usage(*tracks[0].columns.times[numbers_of(tracks)].sum(axis=0).tolist()) if tracks else Usage()
 
 
 @dataclass(slots=True)
@@ -98,7 +97,7 @@ class Attempt:
 
     @property
     def samples(self) -> int:
-        return sum(track.samples for track in self.tracks)
+        return samples_of(self.tracks)
 
 
 @dataclass(slots=True)
@@ -124,11 +123,11 @@ class Subtask:
 
     @property
     def samples(self) -> int:
-        return sum(track.samples for track in self.tracks)
+        return samples_of(self.tracks)
 
     @property
     def usage(self) -> Usage:
-        return Usage.total(track.usage for track in self.tracks)
+        return usage_of(self.tracks)
 
 
 @dataclass(slots=True)
@@ -147,11 +146,11 @@ class Vertex:
 
     @property
     def samples(self) -> int:
-        return sum(track.samples for track in self.tracks)
+        return samples_of(self.tracks)
 
     @property
     def usage(self) -> Usage:
-        return Usage.total(track.usage for track in self.tracks)
+        return usage_of(self.tracks)
 
 
 @dataclass(slots=True)
@@ -179,10 +178,23 @@ class ProfileData:
     interval: float  # as asked
     bucket_seconds: float = SLOT_SECONDS
     stacks: StackTable = field(default_factory=StackTable)
+    columns: Columns = _NOTHING
     vertices: dict[str, Vertex] = field(default_factory=dict)
     nodes: dict[str, Node] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    pending: list[Pending] = field(default_factory=list)
+    asked: list[str] = field(default_factory=list)  # the keys of the subtasks that were asked for. Empty: all
 
     @property
     def samples(self) -> int:
-        return sum(vertex.samples for vertex in self.vertices.values())
+        return int(self.columns.samples.sum())
+
+    @property
+    def tracks(self) -> list[Track]:
+        return [track for vertex in self.vertices.values() for track in vertex.tracks]
+
+    def adopt(self, columns: Columns, tracks: Sequence[Track]) -> None:
+        """Makes `tracks`, which are all of this profile's, the views of `columns` in that order."""
+        self.columns = columns
+        for number, track in enumerate(tracks):
+            track.number, track.columns = number, columns

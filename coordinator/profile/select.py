@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex
+import numpy as np
+
+from coordinator.profile.columns import Array, Rows, total
+from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex, numbers_of
 from coordinator.request.errors import TargetNotFound
 from coordinator.request.suggestions import match_name, nearest_names
 from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU
@@ -60,7 +63,7 @@ def select_tracks(
     if vertex is None:
         if subtask is not None:
             raise ValueError("subtask needs a vertex.")
-        return [track for each in profile.vertices.values() for track in each.tracks]
+        return profile.tracks
     found = find_vertex(profile, vertex)
     if subtask is None:
         return found.tracks
@@ -72,14 +75,32 @@ def select_tracks(
     return attempt.tracks
 
 
-def weigh_stacks(tracks: Iterable[Track], view: str = "full") -> dict[int, list[int]]:
-    """Stack index -> [samples, microseconds]."""
-    mask, wanted = VIEWS[parse_view(view)]
-    weights: dict[int, list[int]] = defaultdict(lambda: [0, 0])
-    for track in tracks:
-        for stack, state, _, count, micros in track:
-            if state & mask == wanted:
-                weight = weights[stack]
-                weight[0] += count
-                weight[1] += micros
-    return dict(weights)
+class Weights(NamedTuple):
+    """The stacks that have samples in a selection, in the table's order."""
+
+    stacks: Array
+    samples: Array
+    micros: Array
+
+    def items(self) -> Iterator[tuple[int, int, int]]:
+        return zip(*(column.tolist() for column in self), strict=True)
+
+
+def in_view(rows: Rows, view: str) -> Array:
+    mask, wanted = VIEWS[view]
+    chosen: Array = rows.state & mask == wanted
+    return chosen
+
+
+def weigh_stacks(tracks: Sequence[Track], view: str | None = "full") -> Weights:
+    """With no `view`, every row counts."""
+    view = None if view is None else parse_view(view)
+    chunks = tracks[0].columns.chunks(numbers_of(tracks)) if tracks else ()
+    sums = np.zeros((3, 0), np.int64)  # rows, samples, microseconds
+    for _, rows in chunks:
+        rows = rows.at(in_view(rows, view)) if view else rows
+        size = max(sums.shape[1], int(rows.stack.max(initial=0)) + 1)
+        sums = np.pad(sums, ((0, 0), (0, size - sums.shape[1])))
+        sums += [np.bincount(rows.stack, None, size), *(total(rows.stack, each, size) for each in rows[-2:])]
+    stacks = np.flatnonzero(sums[0])
+    return Weights(stacks, sums[1, stacks], sums[2, stacks])

@@ -6,10 +6,14 @@ Samples are exact, to the time bucket. Usage and effort are not kept per bucket,
 from __future__ import annotations
 
 import math
-from dataclasses import astuple, replace
+from collections.abc import Callable
+from dataclasses import replace
 
-from coordinator.profile.model import Node, ProfileData, Subtask, Track, Usage
-from rayflame_workers.protocol import ROW_WIDTH, SLOT_SECONDS, Effort, NodeUsage, new_rows
+import numpy as np
+
+from coordinator.profile.columns import Columns, narrow
+from coordinator.profile.model import Node, ProfileData, Subtask, Track
+from rayflame_workers.protocol import SLOT_SECONDS, Effort, NodeUsage
 
 _SUMMED = ("user", "system", "iowait", "interrupts", "steal", "idle", "bytes_received", "bytes_sent")
 
@@ -28,13 +32,18 @@ def between(profile: ProfileData, start: float, end: float) -> ProfileData:
     # A last sample can be stamped just after the window's end.
     stop = math.inf if end >= profile.seconds else math.ceil(end / bucket) * bucket
     end = min(stop, profile.seconds)
-    slots = round(start / SLOT_SECONDS), stop / SLOT_SECONDS
+    columns = _cut_columns(profile.columns, round(start / SLOT_SECONDS), stop / SLOT_SECONDS)
+    tracks: dict[int, Track] = {}
+
+    def kept(own: list[Track]) -> list[Track]:
+        return [tracks.setdefault(each.number, replace(each)) for each in own if columns.sizes[each.number]]
+
     vertices = {}
     for key, vertex in profile.vertices.items():
-        subtasks = [_cut_subtask(subtask, *slots) for subtask in vertex.subtasks]
+        subtasks = [_cut_subtask(subtask, kept) for subtask in vertex.subtasks]
         if subtasks := [subtask for subtask in subtasks if subtask.tracks]:
             vertices[key] = replace(vertex, subtasks=subtasks)
-    return replace(
+    part = replace(
         profile,
         title=f"{profile.title}, from {start:g} s to {end:.4g} s",
         started=profile.started + start,
@@ -43,29 +52,24 @@ def between(profile: ProfileData, start: float, end: float) -> ProfileData:
         nodes={key: _cut_node(node, start, end, profile.seconds) for key, node in profile.nodes.items()},
         problems=list(profile.problems),
     )
+    used = columns.sizes > 0
+    columns = replace(columns, sizes=columns.sizes[used], times=columns.times[used])
+    part.adopt(columns, [tracks[number] for number in sorted(tracks)])
+    return part
 
 
-def _cut_subtask(subtask: Subtask, first: int, stop: float) -> Subtask:
-    attempts = [replace(each, tracks=_cut_tracks(each.tracks, first, stop)) for each in subtask.attempts]
-    return replace(
-        subtask,
-        attempts=[attempt for attempt in attempts if attempt.tracks],
-        unattributed=_cut_tracks(subtask.unattributed, first, stop),
-    )
+def _cut_subtask(subtask: Subtask, kept: Callable[[list[Track]], list[Track]]) -> Subtask:
+    attempts = [replace(each, tracks=tracks) for each in subtask.attempts if (tracks := kept(each.tracks))]
+    return replace(subtask, attempts=attempts, unattributed=kept(subtask.unattributed))
 
 
-def _cut_tracks(tracks: list[Track], first: int, stop: float) -> list[Track]:
-    kept = []
-    for track in tracks:
-        rows = new_rows()
-        for stack, state, slot, count, micros in track:
-            if first <= slot < stop:
-                rows.extend((stack, state, slot - first, count, micros))
-        if rows:
-            part = sum(rows[4::ROW_WIDTH]) / (sum(track.rows[4::ROW_WIDTH]) or 1)
-            usage = Usage(*(seconds * part for seconds in astuple(track.usage)))
-            kept.append(replace(track, rows=rows, usage=usage))
-    return kept
+def _cut_columns(columns: Columns, first: int, stop: float) -> Columns:
+    slot = columns.rows.slot.astype(np.int64)
+    inside = (slot >= first) & (slot < stop)
+    rows = columns.rows.at(inside)._replace(slot=narrow(slot[inside] - first))
+    micros = columns.rows.micros
+    parts = columns.per_track(micros * inside) / np.maximum(columns.per_track(micros), 1)
+    return Columns(rows, columns.per_track(inside), columns.times * parts[:, None], columns.waits)
 
 
 def _cut_node(node: Node, start: float, end: float, window: float) -> Node:

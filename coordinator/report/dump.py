@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from coordinator.profile.flame import HTTP_DEPTH, Tree, flame_tree
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track
 from coordinator.profile.places import Places
+from coordinator.profile.select import weigh_stacks
 from coordinator.profile.stacks import Location
 from coordinator.profile.wording import counted, harmless
 from coordinator.report.dump_sentence import Sighting, opening
@@ -70,7 +71,7 @@ class Dump:
 
     def __init__(self, profile: ProfileData) -> None:
         self._table = profile.stacks
-        self._weights: dict[int, list[int]] = defaultdict(lambda: [0, 0])
+        self._weights = weigh_stacks(profile.tracks, None)
         self._places = Places(profile.stacks)
         self._groups: dict[tuple[tuple[Location, ...], bool, bool], Group] = {}
         self.taken = profile.started
@@ -128,7 +129,7 @@ class Dump:
         for key, vertex in profile.vertices.items():
             for subtask in vertex.subtasks:
                 for attempt, track in _tracks(subtask):
-                    for stack, bits, _, count, micros in track:
+                    for stack, bits, _, count, _ in track:
                         state = next((name for bit, name in _STATES.items() if bits & bit), "sleeping")
                         group = self._group(stack, track.role == "idle", state)
                         owner = key, subtask.index, subtask.label, vertex.job_id
@@ -140,8 +141,6 @@ class Dump:
                         )
                         group.threads.extend([thread] * count)
                         self.threads.extend([thread] * count)
-                        self._weights[stack][0] += count
-                        self._weights[stack][1] += micros
                         yield Sighting(key, vertex, subtask, track.role, self._places[stack], state, count)
 
     def _group(self, stack: int, idle: bool, state: str) -> Group:

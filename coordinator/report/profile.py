@@ -9,7 +9,7 @@ from pathlib import Path
 
 from coordinator.findings import Finding, find
 from coordinator.profile import compare, file_format, timerange
-from coordinator.profile.flame import Tree, flame_tree
+from coordinator.profile.flame import Tree, flame_nodes, flame_tree, nest
 from coordinator.profile.model import Attempt, ProfileData
 from coordinator.profile.select import select_tracks, weigh_stacks
 from coordinator.profile.wording import counted, duration, harmless
@@ -54,11 +54,11 @@ class Profile(ProfileData):
 
     def diff(self, baseline: ProfileData, vertex: str | None = None, view: str = "full") -> Tree:
         """A flame tree whose nodes also have `share`, `baseline_share` and their difference, `change`."""
-        return compare.diff(self, baseline, vertex, view)
+        return nest(flame_nodes(compare.diff(self, baseline, vertex, view)))
 
     def diff_subtask(self, vertex: str, subtask: int, view: str = "full") -> Tree:
         """As `diff`, for one subtask with the rest of its vertex as the baseline."""
-        return compare.diff_subtask(self, vertex, subtask, view)
+        return nest(flame_nodes(compare.diff_subtask(self, vertex, subtask, view)))
 
     def between(self, start: float, end: float) -> Profile:
         """The part from `start` to `end` seconds into the window, widened to whole time buckets."""

@@ -6,7 +6,7 @@ import json
 from typing import Any
 
 from coordinator.profile import compare
-from coordinator.profile.flame import HTTP_DEPTH, flame_tree
+from coordinator.profile.flame import HTTP_DEPTH, Side, flame_nodes, nodes_as_json
 from coordinator.profile.model import ProfileData, Usage
 from coordinator.profile.select import select_tracks, weigh_stacks
 from coordinator.report.dump import Dump
@@ -29,7 +29,7 @@ def tree(
     ray_frames: bool = False,
 ) -> bytes:
     weights = weigh_stacks(select_tracks(profile, vertex, subtask), view)
-    return as_json(flame_tree(profile.stacks, weights, ray_frames, HTTP_DEPTH))
+    return nodes_as_json(flame_nodes([Side(profile.stacks, weights)], ray_frames, HTTP_DEPTH))
 
 
 def export(profile: ProfileData, format: str, view: str | None = None) -> bytes:
@@ -58,9 +58,11 @@ def diff(
     view: str = "full",
 ) -> bytes:
     if baseline is not None and subtask is None:
-        return as_json(compare.diff(profile, baseline, vertex, view, HTTP_DEPTH))
+        return nodes_as_json(flame_nodes(compare.diff(profile, baseline, vertex, view), depth=HTTP_DEPTH))
     if baseline is None and vertex is not None and subtask is not None:
-        return as_json(compare.diff_subtask(profile, vertex, subtask, view, HTTP_DEPTH))
+        return nodes_as_json(
+            flame_nodes(compare.diff_subtask(profile, vertex, subtask, view), depth=HTTP_DEPTH)
+        )
     raise ValueError("Give either baseline, the id of another profile, or vertex and subtask.")
 
 

@@ -14,11 +14,14 @@ from collections.abc import Iterable
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
 from coordinator.findings import find
+from coordinator.profile.columns import Columns
 from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Vertex
 from coordinator.profile.select import VIEWS
 from coordinator.profile.stacks import StackTable
-from rayflame_workers.protocol import ROW_TYPE, ROW_WIDTH, SLOT_SECONDS, new_rows
+from rayflame_workers.protocol import ROW_TYPE, SLOT_SECONDS
 
 _FINDING_FIELDS = ("kind", "vertex", "subtask", "frame", "message", "node_id")
 
@@ -26,7 +29,7 @@ _FINDING_FIELDS = ("kind", "vertex", "subtask", "frame", "message", "node_id")
 def viewer_data(profile: ProfileData) -> bytes:
     """JSON, in ASCII."""
     table = profile.stacks
-    samples = _Samples()
+    samples = _Samples(profile.columns)
     data = {
         "id": profile.id,
         "title": profile.title,
@@ -46,7 +49,7 @@ def viewer_data(profile: ProfileData) -> bytes:
             "locations": _packed(chain.from_iterable(table.locations)),
             "whole_stacks": _packed(_with_lengths(table.stacks)),
             "shown_stacks": _packed(_with_lengths(_shown_stacks(table))),
-            "rows": _packed(samples.rows),
+            "rows": b64encode(zlib.compress(samples.rows.tobytes(), 1)).decode(),
         },
     }
     return json.dumps(data, separators=(",", ":")).encode()
@@ -55,8 +58,17 @@ def viewer_data(profile: ProfileData) -> bytes:
 class _Samples:
     """Describes vertices, and gathers the rows of all their tracks in one array."""
 
-    def __init__(self) -> None:
-        self.rows = new_rows()
+    def __init__(self, columns: Columns) -> None:
+        # The page's numbers have 32 bits, so a row with more time goes in pieces.
+        stack, state, slot, _, samples, micros = columns.rows
+        pieces = (micros.astype(np.int64) >> 31) + 1
+        self.rows = np.repeat(
+            np.column_stack([stack, state, slot, samples, micros // pieces]).astype(ROW_TYPE), pieces, axis=0
+        )
+        later = np.ones(len(self.rows), bool)
+        later[np.cumsum(pieces) - pieces] = False
+        self.rows[later, 3] = 0
+        self._edges = np.r_[0, np.cumsum(columns.per_track(pieces))].tolist()
         self.node_indexes: dict[str, int] = {}
 
     def vertex(self, key: str, vertex: Vertex) -> dict[str, Any]:
@@ -98,12 +110,9 @@ class _Samples:
 
     def _tracks(self, tracks: list[Track]) -> list[tuple[int, int, int]]:
         """For each: its first row, the row after its last, and its node."""
-        spans = []
-        for track in tracks:
-            first = len(self.rows) // ROW_WIDTH
-            self.rows += track.rows
-            spans.append((first, len(self.rows) // ROW_WIDTH, self._node_index(track.node_id)))
-        return spans
+        return [
+            (self._edges[t.number], self._edges[t.number + 1], self._node_index(t.node_id)) for t in tracks
+        ]
 
     def _node_index(self, node_id: str) -> int:
         return self.node_indexes.setdefault(node_id, len(self.node_indexes))
@@ -121,8 +130,7 @@ def _node(node: Node) -> dict[str, Any]:
 
 
 def _shown_stacks(table: StackTable) -> Iterable[tuple[int, ...]]:
-    indexes = {location: index for index, location in enumerate(table.locations)}
-    return (tuple(map(indexes.__getitem__, table.shown(stack))) for stack in range(len(table.stacks)))
+    return map(table.path, range(len(table.stacks)))
 
 
 def _with_lengths(stacks: Iterable[tuple[int, ...]]) -> Iterable[int]:

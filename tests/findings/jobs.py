@@ -1,12 +1,16 @@
 """Simulated jobs: timelines of what each subtask does, sampled as an agent would."""
 
 from collections import Counter
+from dataclasses import astuple
 from itertools import count
 
+import numpy as np
+
+from coordinator.profile.columns import TIMES, Columns, Rows
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Usage, Vertex
 from coordinator.profile.stacks import Location
 from coordinator.report.profile import Profile
-from rayflame_workers.protocol import ON_CPU, SLOT_SECONDS, new_rows
+from rayflame_workers.protocol import ON_CPU, ROW_WIDTH, SLOT_SECONDS, new_rows
 from tests.support.profiles import INTERVAL, JOB, NODE, frame, trace
 
 EPOCH = 1_700_000_000.0
@@ -42,6 +46,7 @@ class Job:
         self.seconds = samples * INTERVAL
         self.data = ProfileData("0" * 16, "test", EPOCH, self.seconds, INTERVAL)
         self._stacks = {}
+        self._tracks = []  # with their rows and usage
         self._pids = count(100)
 
     def vertex(self, name="step", kind="task"):
@@ -60,7 +65,8 @@ class Job:
             if done and is_task:
                 vertex.finished_seconds.append(end - start)
             if rows:
-                track = Track(NODE, pid, pid, "MainThread", "task", rows, usage or Usage())
+                track = Track(NODE, pid, pid, "MainThread", "task")
+                self._tracks.append((track, rows, astuple(usage or Usage())))
                 attempt = Attempt(f"{number:048x}", 0, NODE, pid, "", name, "finished" if done else "running")
                 attempt.started, attempt.ended = EPOCH + start, EPOCH + end if done else None
                 attempt.tracks.append(track)
@@ -75,6 +81,10 @@ class Job:
         return start, [(COMPUTE, -start), *((each, INTERVAL) for each in drawn), (COMPUTE, 60)]
 
     def profile(self):
+        tracks, rows, times = zip(*self._tracks, strict=True) if self._tracks else ((), (), ())
+        sizes = np.array([len(each) // ROW_WIDTH for each in rows], int)
+        columns = Columns(Rows.unpack(b"".join(rows)), sizes, np.array(times).reshape(-1, len(TIMES)))
+        self.data.adopt(columns, tracks)
         return Profile._of(self.data)
 
     def _sample(self, now, timeline, phase):

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from coordinator.profile import compare
+from coordinator.report import queries
 from coordinator.request.errors import TargetNotFound
 from rayflame_workers.protocol import NO_WAIT
 from tests.support.profiles import NODE, batch, frame, profile, row, task, trace, track
@@ -101,7 +101,7 @@ def test_a_subtask_against_the_rest():
 def test_deep_stacks_need_no_recursion_and_can_be_cut():
     deep = of([row(trace(*["walk"] * 3000))])
     assert len(nodes(deep.diff(deep))) == 3001
-    assert len(nodes(json.loads(json.dumps(compare.diff_subtask(deep, "shard", 0, depth=256))))) == 256
+    assert len(nodes(json.loads(queries.diff(deep, None, "shard", 0)))) == 256
 
 
 @quick

@@ -33,6 +33,9 @@ def test_saving_loses_nothing(tmp_path):
     saved.save(tmp_path / "p.rayflame")
     loaded = coordinator.load(tmp_path / "p.rayflame")
     assert (loaded.vertices, loaded.nodes, loaded.flame()) == (saved.vertices, saved.nodes, saved.flame())
+    assert [(list(each), each.usage) for each in loaded.tracks] == [
+        (list(each), each.usage) for each in saved.tracks
+    ]
 
 
 def test_every_format_version_has_a_sample():

@@ -10,7 +10,7 @@ from coordinator import TargetNotFound
 from coordinator.head.rounds.numbering import Numbering
 from coordinator.profile.bounds import Bounds
 from coordinator.report import queries
-from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, ROW_WIDTH
+from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU
 from tests.support.profiles import batch, call, frame, node_usage, profile, row, task, trace, track
 from tests.support.trees import paths
 
@@ -60,7 +60,7 @@ def test_a_long_recording_is_bounded_and_its_totals_are_exact(seed):
         assert bounded.vertices[name].usage == vertex.usage
     tracks = [each for vertex in bounded.vertices.values() for each in vertex.tracks]
     assert len(tracks) <= 60
-    assert sum(len(each.rows) for each in tracks) / ROW_WIDTH <= 1000
+    assert bounded.columns.rows.size <= 1000
     assert bounded.bucket_seconds >= 120 / 8
     assert len(bounded.vertices["Trainer.step"].subtasks) == 3
     (remainder,) = [subtask for subtask in bounded.vertices["shard"].subtasks if subtask.folded]

@@ -77,11 +77,6 @@ def batch(*tracks, node=NODE, round_id="0" * 16, stream="s", sequence=0, final=T
     return protocol.BatchUnpacker().unpack(protocol.BatchPacker().pack(made))
 
 
-def number_in_order(vertex):
-    for index, subtask in enumerate(vertex.subtasks):
-        subtask.index = index
-
-
 def merger(bounds=None, seconds=5.0, profile_id="0" * 16):
     return Merger(ProfileData(profile_id, "test", 1_700_000_000.0, seconds, INTERVAL), bounds)
 
@@ -91,4 +86,4 @@ def profile(*batches, **options):
     merged = merger(**options)
     for each in batches:
         merged.add(each)
-    return Profile._of(merged.result(number_in_order))
+    return Profile._of(merged.snapshot().profile())

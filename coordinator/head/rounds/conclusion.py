@@ -13,7 +13,7 @@ from coordinator.head.targets.exit_causes import SENTENCES, node_cause
 from coordinator.head.targets.plan import Plan
 from coordinator.head.targets.whereabouts import Watch
 from coordinator.profile.merge import Merger
-from coordinator.profile.model import Node, ProfileData, Vertex
+from coordinator.profile.model import Node, ProfileData
 from rayflame_workers.protocol import Problem
 from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
 
@@ -37,16 +37,16 @@ async def conclude(
     shop: Workshop, plan: Plan, merger: Merger, watch: Watch, aftermath: Aftermath
 ) -> ProfileData:
     numbering = shop.numbering
-    vertices, absent = await shop.in_merge_thread(
-        lambda: (merger.vertices(), set().union(*map(numbering.absent, merger.vertices())))
-    )
+    profile = await shop.in_merge_thread(merger.snapshot().profile)
+    vertices = list(profile.vertices.values())
+    absent = set().union(*map(numbering.absent, vertices))
     # Samples tell of a task's arrival before Ray's records do.
     for node_id in watch.bystanders(aftermath.failures.keys() - merger.sampled_nodes):
         del aftermath.failures[node_id]
     ended: set[str] = set()
     try:
         # Not in the merge thread, since this waits for Ray's records and other rounds must go on.
-        problems = await asyncio.to_thread(_ask_ray, shop.cluster, plan, merger, watch, aftermath, vertices)
+        problems = await asyncio.to_thread(_ask_ray, shop.cluster, plan, merger, watch, aftermath, profile)
         ended = await asyncio.to_thread(
             outcomes.ended_subtasks, shop.cluster, absent, plan.covers_whole_vertices
         )
@@ -57,15 +57,20 @@ async def conclude(
     def finish() -> ProfileData:
         for problem in problems:
             merger.note(problem)
-        return merger.result(lambda vertex: numbering.assign(vertex, ended))
+        profile.problems = merger.problems()
+        for vertex in vertices:
+            numbering.assign(vertex, ended)
+            vertex.subtasks.sort(key=lambda subtask: subtask.index)
+        return profile
 
     return await shop.in_merge_thread(finish)
 
 
 def _ask_ray(
-    cluster: Cluster, plan: Plan, merger: Merger, watch: Watch, aftermath: Aftermath, vertices: list[Vertex]
+    cluster: Cluster, plan: Plan, merger: Merger, watch: Watch, aftermath: Aftermath, profile: ProfileData
 ) -> list[Problem]:
-    problems = _node_problems(cluster, merger.profile, aftermath)
+    vertices = list(profile.vertices.values())
+    problems = _node_problems(cluster, profile, aftermath)
     if not plan.dump:
         running = frozenset().union(*merger.running.values())
         problems += outcomes.settle_outcomes(cluster, vertices, running, aftermath.silent)

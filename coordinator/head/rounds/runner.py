@@ -95,11 +95,13 @@ class Runner:
         numbering, is_whole = self._shop.numbering, self.round.plan.covers_whole_vertices
 
         def look() -> _T:
-            return read(
-                self._merger.result(lambda v: numbering.number(v, numbering.absent(v) if is_whole else ()))
-            )
+            profile = self._merger.snapshot().profile()
+            for vertex in profile.vertices.values():
+                numbering.number(vertex, numbering.absent(vertex) if is_whole else ())
+                vertex.subtasks.sort(key=lambda subtask: subtask.index)
+            return read(profile)
 
-        return await self._shop.in_merge_thread(look)
+        return await asyncio.to_thread(look)
 
     def _is_ready(self) -> bool:
         if self._stopped or self._where.ended:

@@ -16,7 +16,7 @@ def render(profile: ProfileData, view: str = "full") -> bytes:
     table = profile.stacks
     names = [_escape(frame.name) for frame in table.frames]
     counts: Counter[str] = Counter()
-    for stack, (samples, _) in weigh_stacks(select_tracks(profile), view).items():
+    for stack, samples, _ in weigh_stacks(select_tracks(profile), view).items():
         counts[";".join([names[at.frame] for at in table.shown(stack)])] += samples
     return "".join(f"{path} {samples}\n" for path, samples in sorted(counts.items())).encode()
 

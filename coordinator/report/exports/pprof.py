@@ -50,7 +50,7 @@ def _samples(profile: ProfileData, strings: Strings) -> Iterator[bytes]:
                 for key, value in {**labels, "state": state}.items()
                 if value
             )
-            for stack, (samples, micros) in weigh_stacks(tracks, state).items():
+            for stack, samples, micros in weigh_stacks(tracks, state).items():
                 yield _nested(2, leaf_first(stack), _packed(2, [samples, micros * 1000]), tags)
 
 

@@ -43,7 +43,7 @@ def _frame(frame: Frame) -> dict[str, Any]:
 
 def _sampled(name: str, tracks: list[Track], table: StackTable, view: str) -> dict[str, Any]:
     micros: Counter[tuple[int, ...]] = Counter()
-    for stack, (_, weight) in weigh_stacks(tracks, view).items():
+    for stack, _, weight in weigh_stacks(tracks, view).items():
         micros[tuple([at.frame for at in table.shown(stack)])] += weight
     stacks = sorted(micros)
     return {

@@ -1,0 +1,49 @@
+"""A segment: a sealed stretch of one node's samples. A profile is some segments, merged."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from coordinator.profile.columns import TIMES, Columns, Part, Rows, join, narrow
+from rayflame_workers.protocol import AWAITING, NO_WAIT, SLOT_SECONDS, SampleBatch, TrackId
+
+
+class Segment(NamedTuple):
+    node_id: str
+    start: float  # epoch seconds at slot 0
+    tracks: Sequence[TrackId]
+    columns: Columns
+
+    @property
+    def samples(self) -> int:
+        rows = self.columns.rows
+        return int(rows.samples[rows.state & AWAITING == 0].sum())
+
+    def part(self, origin: float, number: Callable[[TrackId], int]) -> Part:
+        """For a join whose slot 0 is at `origin`."""
+        return Part(self.columns, list(map(number, self.tracks)), round((self.start - origin) / SLOT_SECONDS))
+
+
+def seal(batch: SampleBatch, opened: float, stacks: Sequence[int]) -> Segment:
+    """`opened` is the window's start, and `stacks` the profile's index for each stack of the batch."""
+    rows = Rows.unpack(batch.rows, batch.row_waits)
+    first = int(rows.slot.min()) if rows.size else 0
+    rows = rows._replace(stack=narrow(stacks)[rows.stack], slot=narrow(rows.slot - first))
+    figures = np.array([part[1:] for part in batch.tracks], float).reshape(-1, 1 + len(TIMES))
+    waits = batch.waits if batch.row_waits else (NO_WAIT,)
+    columns = Columns(rows, figures[:, 0].astype(np.int64), figures[:, 1:], waits)
+    return Segment(
+        batch.node_id, opened + first * SLOT_SECONDS, [part.track for part in batch.tracks], columns
+    )
+
+
+def fuse(segments: Sequence[Segment], start: float, rename: Callable[[TrackId], TrackId]) -> Segment:
+    """One node's segments as one. Tracks that get the same name become one track."""
+    numbers: dict[TrackId, int] = {}
+    parts = [
+        each.part(start, lambda track: numbers.setdefault(rename(track), len(numbers))) for each in segments
+    ]
+    return Segment(segments[0].node_id, start, list(numbers), join(parts, len(numbers)))
