@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 import os
 import time
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 import psutil
 
+from rayflame_workers.meters.cgroup import Cgroups
 from rayflame_workers.protocol import NodeUsage
 
 _KERNEL_TICK_SECONDS = 0.01  # the kernel's figures are no finer
@@ -20,23 +23,27 @@ _CPU_KINDS = (
     ("steal",),
     ("idle",),
 )
+_own_cgroups = cache(Cgroups)
 
 
 class NodeMeter:
-    def __init__(self) -> None:
+    def __init__(self, cgroups: Cgroups | None = None) -> None:
+        self._cgroups = cgroups or _own_cgroups()
+        self._cores = psutil.cpu_count() or 1
         self._last = self._counters()
+        self._group = self._cgroups.cpu(self._cores)
 
     def take(self, elapsed: float) -> NodeUsage:
         """The figures since the last call."""
         before, self._last = self._last, self._counters()
-        seconds, received, sent, *cpu = (
-            max(new - old, 0) for new, old in zip(self._last, before, strict=True)
-        )
+        seconds, received, sent, *cpu = _growth(self._last, before)
+        group_before, self._group = self._group, self._cgroups.cpu(self._cores)
+        if group_before.cores != self._group.cores:  # the counts may be of another group
+            group_before = self._group
         memory = psutil.virtual_memory()
-        used = memory.total - memory.available
-        cores = psutil.cpu_count() or 1
-        rest = (used, memory.total, int(received), int(sent), *NodeUsage._field_defaults.values())
-        return NodeUsage._make((elapsed, seconds, cores, *cpu, *rest))
+        machine = (self._cores, *cpu, memory.total - memory.available, memory.total, int(received), int(sent))
+        group = (self._group.cores, *_growth(self._group[1:], group_before[1:]))
+        return NodeUsage._make((elapsed, seconds, *machine, *group, *self._cgroups.memory(memory.total)))
 
     @staticmethod
     def _counters() -> list[float]:
@@ -44,6 +51,10 @@ class NodeMeter:
         cpu = [sum(getattr(times, field, 0.0) for field in fields) for fields in _CPU_KINDS]
         traffic = (network.bytes_recv, network.bytes_sent) if network else (0, 0)
         return [time.monotonic(), *traffic, *cpu]
+
+
+def _growth(new: Sequence[float], old: Sequence[float]) -> list[float]:
+    return [max(after - before, 0) for after, before in zip(new, old, strict=True)]
 
 
 class KernelShare:
