@@ -43,5 +43,15 @@ def test_the_raylet_takes_the_preload_setting():
     assert f'"{names.RUNTIME_ENV_FOLDER}"' in (INSTALLED / "ray/_private/ray_constants.py").read_text()
 
 
+def test_the_dashboards_processes_are_told_from_a_users_driver():
+    from ray._private.ray_constants import AGENT_PROCESS_TYPE_DASHBOARD_AGENT as agent
+
+    source = (INSTALLED / "ray/dashboard/subprocesses/module.py").read_text()
+    assert 'f"ray-dashboard-{module_name}-{incarnation} (' in source
+    untitled = f"python -u {INSTALLED}/ray/dashboard/agent.py --node-ip-address=127.0.0.1"
+    commands = [agent, "ray-dashboard-JobHead-0 (python)", untitled, "python ray-dashboard-demo-1 job.py"]
+    assert [bool(names.DASHBOARD_COMMAND.match(each)) for each in commands] == [True, True, True, False]
+
+
 def test_the_daemons_folders_exist():
     assert [path for path in names.DAEMON_PATHS if not (INSTALLED / path.strip("/")).is_dir()] == []

@@ -36,6 +36,10 @@ TASK_CHORES = {
 }
 # A driver that starts its own cluster is the parent of the programs in these folders.
 DAEMON_PATHS = ("/ray/core/", "/ray/dashboard/", "/ray/_private/", "/ray/autoscaler/", "/ray/util/client/")
+# The command line of the dashboard's processes, which become drivers in order to start jobs.
+DASHBOARD_COMMAND = re.compile(
+    r"ray::DashboardAgent|ray-dashboard-\w+-\d+ |\S+ -u \S+/ray/dashboard/agent\.py "
+)
 RAYLET = "raylet"  # its process's name
 PRELOAD_VARIABLE = "RAY_preload_python_modules"
 RUNTIME_ENV_FOLDER = "runtime_resources"  # holds what a runtime env has brought to a node

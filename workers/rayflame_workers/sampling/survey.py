@@ -87,7 +87,8 @@ class Survey:
             in_use = {executor.actor_id for executor in executors}
             if len(self._actors) > 4 * len(in_use) + 1000:
                 self._actors = {key: actor for key, actor in self._actors.items() if key in in_use}
-            members = [Member(each.pid, each) for each in executors if not self.is_own(each.actor_id)]
+            theirs = [each for each in executors if not (self.is_own(each.actor_id) or _is_dashboard(each))]
+            members = [Member(each.pid, each) for each in theirs]
             self.members = members + self._descendants(members, {each.pid for each in executors})
 
     def actor(self, actor_id: str | None) -> ActorRecord | None:
@@ -143,6 +144,14 @@ def _parent(pid: int) -> int:
         return psutil.Process(pid).ppid() or -1
     except psutil.Error:
         return -1
+
+
+def _is_dashboard(executor: WorkerRecord) -> bool:
+    """It runs no job's code, and nothing could open it where processes are closed."""
+    with suppress(psutil.Error):
+        if executor.is_driver:
+            return bool(names.DASHBOARD_COMMAND.match(" ".join(psutil.Process(executor.pid).cmdline())))
+    return False
 
 
 def _is_ray_daemon(pid: int) -> bool:

@@ -1,0 +1,39 @@
+"""What sudo opens lives in an agent, so that agent must serve one request and end with it."""
+
+import asyncio
+from types import SimpleNamespace
+
+from coordinator.head.rounds.agents import AgentPool
+from rayflame_workers.protocol import Selection
+
+NODE = SimpleNamespace(node_id="node")
+
+
+class Link:
+    users, last_used, has_answered, is_killed = 0, 0.0, False, False
+
+    def __init__(self, node):
+        pass
+
+    async def ready(self, selection):
+        pass
+
+    def kill(self):
+        self.is_killed = True
+
+
+def test_a_request_with_sudo_shares_no_agent_and_leaves_none():
+    async def scene():
+        pool = AgentPool()
+        pool.link_type = Link
+        async with (
+            pool.use(NODE, Selection()) as before,
+            pool.use(NODE, Selection(sudo=True)) as first,
+            pool.use(NODE, Selection(sudo=True)) as second,
+            pool.use(NODE, Selection()) as during,
+        ):
+            assert during is before
+            assert len({before, first, second}) == 3
+        assert [link.is_killed for link in (before, first, second)] == [False, True, True]
+
+    asyncio.run(scene())
