@@ -43,4 +43,5 @@ def test_a_script_that_is_killed_with_its_cluster_leaves_its_recording(tmp_path)
     (kept,) = (tmp_path / "history").glob("*.rayflame")
     for profile in map(coordinator.load, (kept, tmp_path / "job.rayflame")):
         assert profile.samples > 20
-        assert "recording_cut" in [problem.cause for problem in profile.problems]
+        # The coordinator outlives the GCS by a moment, which may be enough for it to finish the profile.
+        assert {"recording_cut", "no_records"} & {problem.cause for problem in profile.problems}
