@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import gc
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,6 @@ from coordinator.head.doctor import examine
 from coordinator.head.flink.route import FlinkRoute
 from coordinator.head.history.folder import History, default_folder
 from coordinator.head.history.library import Flight, Library
-from coordinator.head.rounds.agents import AgentPool
 from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets import lookup
 from coordinator.head.targets.catalog import describe_targets
@@ -27,38 +27,30 @@ from coordinator.remote.calls import CoordinatorCalls, Json, Query
 from coordinator.remote.metrics import PublishedFigures, published_durations
 from coordinator.remote.settings import Settings
 from coordinator.request.errors import ProfilerError
+from coordinator.request.limits import MAX_ROUNDS
 from coordinator.request.messages import FlinkKey, Narrowing, ProfileCluster, Request
 from rayflame_workers.ray_private.cluster import Cluster
 
 _CHORE_SECONDS = 1.0
+_REVIEW_SECONDS = 0.5
 _NATIVE_DUMP_SECONDS = 2.0  # py-spy needs most of it to start
 _DUMP_SECONDS = 0.05
 _WHOLE = Narrowing()
 
 
-class Coordinator(CoordinatorCalls):
-    def __init__(self, settings: Settings) -> None:
-        # Merging runs in another thread, and must not keep the event loop from the GIL for long.
-        sys.setswitchinterval(0.001)
-        # A full collection of a large profile stalls all calls, so it waits until no round is in flight.
-        gc.freeze()
-        gc.set_threshold(10_000, 2, 1000)
+class Head(CoordinatorCalls):
+    """Reaches the cluster and the clock only through `shop`, so it also runs in a simulation."""
+
+    def __init__(self, settings: Settings, shop: Workshop) -> None:
         self._settings = settings
-        self._shop = self._make_workshop()
+        self._shop = shop
         folder = Path(settings.history) if settings.history else default_folder()
-        self._history = History(folder, settings.history_mb * 2**20, settings.history_days * 86400)
-        self._history.prune()
-        self._library = Library(self._shop, self._history)
-        self._finder = Finder(self._shop.cluster, self._shop.durations, self._library.sample)
-        self._flink = FlinkRoute(self._shop, self._library)
-        self._figures = PublishedFigures()
-        self._chores = asyncio.get_running_loop().create_task(self._do_chores())
-
-    def __repr__(self) -> str:
-        return f"rayflame at {self._settings.url}"  # Ray's actor list shows this
-
-    def _make_workshop(self) -> Workshop:
-        return Workshop(Cluster(ray.get_runtime_context().gcs_address), AgentPool(), published_durations())
+        history = History(folder, settings.history_mb * 2**20, settings.history_days * 86400)
+        history.prune()
+        self._library = Library(shop, history)
+        self._finder = Finder(shop.cluster, shop.durations, self._library.sample)
+        self._flink = FlinkRoute(shop, self._library)
+        self._chores = [asyncio.get_running_loop().create_task(self._review_agents())]
 
     async def hello(self) -> Settings:
         return self._settings
@@ -82,7 +74,7 @@ class Coordinator(CoordinatorCalls):
     async def dump(self, request: Request, query: Query, narrowing: Narrowing = _WHOLE) -> bytes:
         plan = await self._plan(request, narrowing)
         interval = _NATIVE_DUMP_SECONDS if plan.native else _DUMP_SECONDS
-        profile = await self._library.sample(plan._replace(max=1, interval=interval, dump=True))
+        profile = await self._library.dump(plan._replace(max=1, interval=interval, dump=True))
         return await asyncio.to_thread(query, profile)
 
     async def end(self, prefix: str, if_alone: bool = False) -> Json:
@@ -131,7 +123,8 @@ class Coordinator(CoordinatorCalls):
 
     async def shut_down(self) -> None:
         """Ends the pending rounds, which keep their samples, and refuses new ones."""
-        self._chores.cancel()
+        for chore in self._chores:
+            chore.cancel()
         self._shop.book.shut_down()
         flights = list(self._library.flights.values())
         for flight in flights:
@@ -139,7 +132,7 @@ class Coordinator(CoordinatorCalls):
         if flights:
             await asyncio.wait([flight.result for flight in flights])
             await asyncio.sleep(0.5)  # the callers' answers are on their way
-        self._shop.agents.drop_idle(0.0)
+        self._shop.agents.review(idle_seconds=0.0)
 
     async def _plan(self, request: Request, narrowing: Narrowing) -> Plan:
         plan = await self._finder.plan(request)
@@ -153,6 +146,34 @@ class Coordinator(CoordinatorCalls):
             "agents": len(self._shop.agents),
         }
 
+    async def _review_agents(self) -> None:
+        while True:
+            await asyncio.sleep(_REVIEW_SECONDS)
+            self._shop.agents.review()
+
+
+class Coordinator(Head):
+    """The head, with the care of its own process."""
+
+    def __init__(self, settings: Settings) -> None:
+        # Merging and reading run in other threads, and must not keep the event loop from the GIL for long.
+        sys.setswitchinterval(0.001)
+        # A full collection of a large profile stalls all calls, so it waits until no round is in flight.
+        gc.freeze()
+        gc.set_threshold(10_000, 2, 1000)
+        loop = asyncio.get_running_loop()
+        # Each round may be waiting for Ray in a thread or two, which must leave some for other calls.
+        loop.set_default_executor(ThreadPoolExecutor(3 * MAX_ROUNDS))
+        super().__init__(settings, self._make_workshop())
+        self._figures = PublishedFigures()
+        self._chores.append(loop.create_task(self._do_chores()))
+
+    def __repr__(self) -> str:
+        return f"rayflame at {self._settings.url}"  # Ray's actor list shows this
+
+    def _make_workshop(self) -> Workshop:
+        return Workshop(Cluster(ray.get_runtime_context().gcs_address), published_durations())
+
     async def _do_chores(self) -> None:
         collected_after = 0
         while True:
@@ -160,7 +181,6 @@ class Coordinator(CoordinatorCalls):
             if not self._library.flights and self._shop.book.counts["rounds"] > collected_after:
                 collected_after = self._shop.book.counts["rounds"]
                 gc.collect()
-            self._shop.agents.drop_idle()
             self._figures.update(self._levels(), self._shop.book.counts)
             with suppress(ProfilerError, ray.exceptions.RayError):
                 if not await asyncio.to_thread(launch.find, launch.WEB):

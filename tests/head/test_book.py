@@ -5,7 +5,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from coordinator.head.rounds.book import CATCH_UP_SECONDS, GRACE_SECONDS, LEASE_SECONDS, RoundBook
+from coordinator.head.rounds.book import GRACE_SECONDS, LEASE_SECONDS, RoundBook
 from coordinator.head.targets.plan import Plan
 from coordinator.request.errors import Busy, Unavailable
 from coordinator.request.limits import MAX_ROUNDS
@@ -28,7 +28,7 @@ def clock():
 
 @pytest.fixture
 def book(clock):
-    return RoundBook(clock)
+    return RoundBook(clock, clock)
 
 
 def opened(book, *arguments):
@@ -37,16 +37,15 @@ def opened(book, *arguments):
     return round_
 
 
-def test_a_coordinator_that_is_behind_blames_no_agent_but_keeps_a_deadline(book, clock):
-    round_ = opened(book)
-    queued = book.dispatch(round_, "n1")
-    book.dispatch(round_, "n2")
-    clock.now += 5 + GRACE_SECONDS + LEASE_SECONDS
-    book.note_backlog()
-    assert book.accept(reply(queued, final=True)) and not book.is_complete(round_)
-    clock.now += CATCH_UP_SECONDS
-    book.note_backlog()
-    assert book.is_complete(round_) and round_.expired_nodes == ["n2"]
+def test_a_silent_stream_expires_although_another_round_renews_its_node(book, clock):
+    silent, heard = opened(book, "a", None), opened(book, "b", None)
+    book.dispatch(silent, "n1", ["t:0"])
+    request = book.dispatch(heard, "n1")
+    for sequence in range(2):
+        clock.now += LEASE_SECONDS - 1
+        book.accept(reply(request, sequence=sequence, running=["t:0"]))
+    book.expire()
+    assert (silent.expired_nodes, silent.silent, heard.expired_nodes) == (["n1"], {"n1", "t:0"}, [])
 
 
 def test_equal_requests_join_until_the_window_closes_but_recordings_never(book, clock):
@@ -113,9 +112,11 @@ def test_a_round_completes_with_its_final_batches_or_at_its_deadline(book, clock
     book.dispatch(slow, "n2")
     clock.now += 1
     book.accept(reply(request, final=True))
-    assert (book.is_complete(prompt), book.is_complete(slow)) == (True, False)
+    book.expire()
+    assert (list(prompt.streams), list(slow.streams)) == ([], ["n2"])
     clock.now += GRACE_SECONDS
-    assert book.is_complete(slow) and slow.expired_nodes == ["n2"]
+    book.expire()
+    assert not slow.streams and slow.expired_nodes == ["n2"]
 
 
 def test_a_late_node_is_told_how_much_of_the_window_is_gone(book, clock):
@@ -127,7 +128,7 @@ def test_a_late_node_is_told_how_much_of_the_window_is_gone(book, clock):
 def test_shutdown_ends_pending_rounds_and_refuses_new_ones(book):
     round_ = opened(book)
     book.shut_down()
-    assert book.is_complete(round_)
+    assert book.is_closed(round_)
     with pytest.raises(Unavailable):
         book.request(plan("new"))
 
@@ -146,7 +147,7 @@ class Bookkeeping(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         self.clock = Clock()
-        self.book = RoundBook(self.clock)
+        self.book = RoundBook(self.clock, self.clock)
         self.requests = []
         self.accepted = set()
         self.sent = 0
@@ -203,8 +204,9 @@ class Bookkeeping(RuleBasedStateMachine):
     def teardown(self):
         self.book.shut_down()
         self.clock.now += 2 * LEASE_SECONDS
+        self.book.expire()
         for round_ in list(self.book.rounds.values()):
-            assert self.book.is_complete(round_)
+            assert not round_.streams
             self.book.finish(round_)
         assert self.book.pending == {}
 

@@ -1,16 +1,18 @@
 """What sudo opens lives in an agent, so that agent must serve one request and end with it."""
 
 import asyncio
+import time
 from types import SimpleNamespace
 
 from coordinator.head.rounds.agents import AgentPool
+from coordinator.head.rounds.attention import Attention
 from rayflame_workers.protocol import Selection
 
 NODE = SimpleNamespace(node_id="node")
 
 
 class Link:
-    users, last_used, has_answered, is_killed = 0, 0.0, False, False
+    is_killed = False
 
     def __init__(self, node):
         pass
@@ -24,8 +26,7 @@ class Link:
 
 def test_a_request_with_sudo_shares_no_agent_and_leaves_none():
     async def scene():
-        pool = AgentPool()
-        pool.link_type = Link
+        pool = AgentPool(time.monotonic, Attention(time.monotonic), Link)
         async with (
             pool.use(NODE, Selection()) as before,
             pool.use(NODE, Selection(sudo=True)) as first,
@@ -34,6 +35,6 @@ def test_a_request_with_sudo_shares_no_agent_and_leaves_none():
         ):
             assert during is before
             assert len({before, first, second}) == 3
-        assert [link.is_killed for link in (before, first, second)] == [False, True, True]
+        assert [each.link.is_killed for each in (before, first, second)] == [False, True, True]
 
     asyncio.run(scene())

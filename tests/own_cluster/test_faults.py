@@ -144,49 +144,6 @@ def test_an_agent_killed_or_frozen_is_replaced(http, gate, sent, cause):
     assert_unharmed(gate, refs)
 
 
-def test_samples_are_not_missing_from_a_node_that_never_gets_the_task(http, gate):
-    """While a task has no place, agents stand by on all nodes."""
-
-    @ray.remote
-    def prepare():
-        wait_for(gate.is_open)
-
-    @ray.remote(**on(0))
-    def follow(_):
-        time.sleep(240)
-
-    ref = follow.remote(prepare.remote())
-    profile_id = http.start(task_id=ref.hex(), max=6000)
-    wait_for(lambda: len(so_far(profile_id).nodes) == 2)
-    agents = [psutil.Process(each.pid) for each in own_actors("Agent")]
-    for agent in agents:
-        agent.kill()
-    wait_for(lambda: all(map(is_gone, agents)))
-    gate.open()
-    wait_for(lambda: so_far(profile_id).samples)
-    profile = ended(http, profile_id)
-    ray.cancel(ref, force=True)
-
-    head = ray.get_runtime_context().get_node_id()
-    assert [(each.cause, each.node_id) for each in profile.problems] == [("agent_lost", head)]
-
-
-def test_a_frozen_agent_does_not_hold_a_round_past_its_deadline(gate):
-    refs = start_work(gate, 0, 1)
-    with ThreadPoolExecutor(1) as pool:
-        pending = pool.submit(coordinator.profile_task, refs, 60)
-        wait_for(lambda: stats()["pending_requests"] == 4)
-        head = ray.get_runtime_context().get_node_id()
-        agent = psutil.Process(next(each.pid for each in own_actors("Agent") if each.node_id != head))
-        agent.suspend()
-    profile = pending.result()
-
-    assert "no_answer" in causes(profile)
-    assert profile.vertices["work"].subtasks[0].samples > 30
-    wait_for(lambda: is_gone(agent))
-    assert_unharmed(gate, refs)
-
-
 def test_a_frozen_worker_is_shown_although_it_silences_its_raylet(gate):
     refs = start_work(gate, 1)
     worker = psutil.Process(coordinator.dump(refs[0]).threads[0].pid)
@@ -220,13 +177,65 @@ def test_a_node_that_goes_away(cluster, http, gate, cause):
     assert_unharmed(gate, refs[:1])
 
 
-def test_agents_leave_so_that_an_idle_node_can_scale_down(cluster):
-    node = add_node(cluster, "spare")
+def test_an_idle_node_gets_no_agent_and_one_that_had_work_can_scale_down(cluster, gate):
+    node = add_node(cluster, "nodespare")
+    assert node.node_id not in coordinator.profile_cluster(max=1).nodes
+    assert node.node_id not in {each.node_id for each in own_actors("Agent")}
+    refs = start_work(gate, "spare")
     assert node.node_id in coordinator.profile_cluster(max=1).nodes
+    assert_unharmed(gate, refs)
     wait_for(lambda: not own_actors("Agent"))
     wait_for(lambda: drain(node.node_id, "idle"))
     wait_for(lambda: not state().nodes()[node.node_id].alive)
     cluster.remove_node(node)
+
+
+def test_a_draining_node_that_has_no_agent_says_so(cluster, gate):
+    node = add_node(cluster, "nodedraining")
+    refs = start_work(gate, "draining")
+    assert drain(node.node_id, "preempted")
+    wait_for(lambda: state().nodes()[node.node_id].is_draining)
+    problems = coordinator.profile_task(refs, max=1).problems
+    cluster.remove_node(node)
+
+    assert [(each.cause, each.node_id) for each in problems] == [("node_draining", node.node_id)]
+
+
+JOB = """
+import sys, time, ray
+ray.init(sys.argv[1], log_to_driver=False)
+
+@ray.remote
+def nap():
+    time.sleep(600)
+
+@ray.remote
+class Holder:
+    def hold(self, seconds):
+        time.sleep(seconds)
+
+holder, quiet = Holder.remote(), Holder.options(enable_task_events=False).remote()
+left_running = nap.remote(), holder.hold.remote(600)
+ray.get(quiet.hold.remote(0))
+print(ray.get_runtime_context().get_job_id(), flush=True)
+input()
+ray.get([quiet.hold.remote(0.2) for _ in range(5)])
+del quiet
+time.sleep(0.3)
+"""
+
+
+def test_a_job_that_ends_normally_closes_the_round_and_nothing_is_called_killed(cluster, http):
+    command = [sys.executable, "-c", JOB, cluster.address]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as job:
+        profile_id = http.start(job_id=job.stdout.readline().strip(), max=60_000)
+        wait_for(lambda: {"nap", "Holder.hold"} <= so_far(profile_id).vertices.keys())
+        job.communicate("\n")
+    profile = coordinator.start()._result(profile_id)
+
+    outcomes = [a.outcome for v in profile.vertices.values() for s in v.subtasks for a in s.attempts]
+    assert set(outcomes) == {"job_ended", "unknown"} and outcomes.count("job_ended") == 2
+    assert causes(profile) - {"late_agent", "rate_lowered"} == {"job_ended"}
 
 
 RECORDER = """

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import time
 
 from coordinator.head.flink import cache
 from coordinator.head.history.library import Flight, Library
@@ -29,7 +28,7 @@ class FlinkRoute:
     def __init__(self, shop: Workshop, library: Library) -> None:
         self._shop = shop
         self._library = library
-        self._cache = cache.FlinkCache(time.time)
+        self._cache = cache.FlinkCache(shop.epoch)
 
     async def read(self, key: FlinkKey, view: str, may_start: bool) -> bytes:
         placeholder = cache.NO_RESULT_YET
@@ -58,11 +57,12 @@ class FlinkRoute:
         selection = round_.plan.selection
         if selection.job_id is None or selection.vertex is None or round_.plan.dump:
             return
-        self._cache.started(round_.id, FlinkKey(selection.job_id, selection.vertex, subtask))
+        key = FlinkKey(selection.job_id, selection.vertex, subtask)
+        self._cache.started(round_.id, key)
 
         def finished(task: asyncio.Task[Profile]) -> None:
             profile = None if task.cancelled() or task.exception() else task.result()
-            self._cache.finished(round_.id, _result(profile, subtask) if profile else None)
+            self._cache.finished(round_.id, _result(profile, key) if profile else None)
 
         flight.result.add_done_callback(finished)
 
@@ -106,9 +106,9 @@ class FlinkRoute:
             submitted = [Attempt("", 0, "", 0, "", "", submitted=runner.submitted)]
             vertex.subtasks.append(Subtask(0, runner.label, runner.task_id, runner.actor_id, submitted))
         held = numbering.held(entry.job_id, entry.name)
-        absent = await self._shop.in_merge_thread(numbering.absent, vertex)
+        absent = numbering.absent(vertex)
         ended = await ask_ray(ended_subtasks, self._shop.cluster, absent, False)
-        await self._shop.in_merge_thread(numbering.assign, vertex, ended)
+        await asyncio.to_thread(numbering.assign, vertex, ended)
         for subtask in vertex.subtasks:
             if subtask.index == index:
                 return selection._replace(
@@ -122,15 +122,16 @@ class FlinkRoute:
         )
 
 
-def _result(profile: Profile, subtask: int | None) -> cache.Result:
-    indexes = frozenset(each.index for vertex in profile.vertices.values() for each in vertex.subtasks)
-    covered = indexes if subtask is None else frozenset([subtask])
+def _result(profile: Profile, key: FlinkKey) -> cache.Result:
+    vertices = [profile.vertices[key.vertex]] if key.vertex in profile.vertices else profile.vertices.values()
+    indexes = frozenset(each.index for vertex in vertices for each in vertex.subtasks)
+    covered = indexes if key.subtask is None else frozenset([key.subtask])
     return cache.Result(profile.id, profile.started, profile.started + profile.seconds, covered)
 
 
 def _tree(profile: ProfileData, key: FlinkKey, view: str) -> bytes:
-    """The profile holds this vertex alone, or nothing if it had no samples."""
+    """The profile holds this vertex and what it waited for, or nothing if it had no samples."""
     vertex = profile.vertices.get(key.vertex)
     if vertex and any(subtask.index == key.subtask for subtask in vertex.subtasks):
         return queries.tree(profile, key.vertex, key.subtask, view)
-    return queries.tree(profile, view=view)
+    return queries.tree(profile, key.vertex if vertex else None, view=view)

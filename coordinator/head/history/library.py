@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -24,6 +23,7 @@ from rayflame_workers.protocol import Problem
 
 _RECENT_PROFILES = 16
 _RECENT_SAMPLES = 4_000_000  # a sample is at most a row of 20 bytes, and most share one
+_MOST_LOOKS = 8
 _T = TypeVar("_T")
 
 
@@ -66,6 +66,21 @@ class Library:
     async def sample(self, plan: Plan) -> Profile:
         """As `launch`, and waits for the result."""
         return await asyncio.shield(self.launch(plan).result)
+
+    async def dump(self, plan: Plan) -> Profile:
+        """Looks again for as long as waits lead to more work, so that the answer is one snapshot."""
+        subtasks = 0
+        for _ in range(_MOST_LOOKS):
+            flight = self.launch(plan)
+            profile = await asyncio.shield(flight.result)
+            trail = flight.runner.intake.trail
+            before, subtasks = subtasks, sum(len(each.subtasks) for each in profile.vertices.values())
+            if trail is None or trail.awaited() <= plan.awaited or subtasks <= before:
+                return profile
+            plan = plan._replace(awaited=plan.awaited | trail.awaited())
+        message = f"The waits lead on past {_MOST_LOOKS} looks, and were not followed to their end."
+        profile.problems.append(Problem("waits_cut", f"{message} Dump the whole job."))
+        return profile
 
     async def find_id(self, prefix: str) -> str:
         if PROFILE_ID.fullmatch(prefix):
@@ -110,7 +125,10 @@ class Library:
     async def read(self, profile_id: str, read: Callable[[ProfileData], _T]) -> _T:
         """Reads a profile as it stands, off the event loop."""
         if profile_id in self.flights and profile_id not in self._recent:
-            return await self.flights[profile_id].runner.peek(read)
+            runner = self.flights[profile_id].runner
+            async with self._reading:
+                build = runner.peek()
+                return await asyncio.to_thread(lambda: read(build()))
         profile = (await self._finished(profile_id)).profile
         async with self._reading:
             return await asyncio.to_thread(read, profile)
@@ -138,7 +156,7 @@ class Library:
                 "seconds": self._shop.book.elapsed(runner.round),
                 "window": window if window < math.inf else None,
             }
-            return _status(runner.data, "sampling", runner.samples) | progress
+            return _status(runner.data, "sampling", runner.intake.merger.samples) | progress
         return self._failed[profile_id][0] if profile_id in self._failed else None
 
     async def _fly(self, runner: Runner) -> Profile:
@@ -149,7 +167,7 @@ class Library:
             finally:
                 self._shop.book.finish(round_)
             if not round_.plan.dump:
-                recent = self._remember(round_.id, profile, runner.samples)
+                recent = self._remember(round_.id, profile, runner.intake.merger.samples)
                 await asyncio.to_thread(self._store, profile)
                 recent.details = None  # storing may have added a problem
             return profile
@@ -159,7 +177,7 @@ class Library:
             )
             if runner.confirmed.is_set():
                 self._failed[round_.id] = (
-                    failed_status(round_.id, round_.plan.title, time.time(), str(failure)),
+                    failed_status(round_.id, round_.plan.title, self._shop.epoch(), str(failure)),
                     failure,
                 )
             raise failure from error

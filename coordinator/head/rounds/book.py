@@ -4,7 +4,7 @@ The rules:
 - There is one pending request per attempt, executor or node, however many rounds wait for it. It is a lease
   that each batch renews. It ends when a batch no longer names it, with its last round, or by expiry.
 - Every expiry reaches each round that waited, whichever call happened to notice it.
-- No agent is blamed while batches wait for the coordinator, since its own may be among them.
+- Leases and the grace for last batches run on the clock of the coordinator's attention, not on the wall's.
 - A batch counts once, and only while its round still listens to its stream.
 """
 
@@ -27,7 +27,6 @@ from rayflame_workers.protocol import BATCH_SECONDS, SampleBatch, SampleRequest
 LEASE_SECONDS = 4 * BATCH_SECONDS
 GRACE_SECONDS = 5.0  # for the last batches
 NATIVE_GRACE_SECONDS = 7.5
-CATCH_UP_SECONDS = 30.0  # the most that a coordinator that is behind adds to the grace
 _MANY_NODES = 250
 COUNTERS = ("rounds", "joins", "expiries", "late_replies", "duplicate_replies", "unknown_replies")
 
@@ -40,6 +39,7 @@ def batch_seconds(nodes: int) -> float:
 @dataclass
 class Stream:
     name: str
+    heard: float  # other rounds may keep its node's lease alive, so it has a time of its own
     next_sequence: int = 0
     leases: frozenset[str] = frozenset()
 
@@ -51,6 +51,7 @@ class Round:
     waiters: int = 1
     opened: float | None = None
     closes: float = math.inf
+    overdue: float = math.inf  # when the grace ends, by the clock of attention
     streams: dict[str, Stream] = field(default_factory=dict)  # by node, until the final batch
     silent: set[str] = field(default_factory=set)  # the leases that expired or lost their agent
     expired_nodes: list[str] = field(default_factory=list)  # for the round's runner to take
@@ -76,14 +77,14 @@ class _Leases(TTLCache[str, Lease]):
 
 
 class RoundBook:
-    def __init__(self, clock: Callable[[], float]) -> None:
+    def __init__(self, clock: Callable[[], float], attention: Callable[[], float]) -> None:
         self.rounds: dict[str, Round] = {}
         self.counts: Counter[str] = Counter(dict.fromkeys(COUNTERS, 0))
         self._clock = clock
-        self._leases = _Leases(clock)
+        self._attention = attention
+        self._leases = _Leases(attention)
         self._finished: LRUCache[str, bool] = LRUCache(1024)
         self._shut_down = False
-        self._excused_until = -math.inf
 
     @property
     def pending(self) -> dict[str, Lease]:
@@ -128,7 +129,7 @@ class RoundBook:
         """The request for one node, on which `attempts` are known to run."""
         self.lose(round_, node_id)
         round_.dispatched += 1
-        stream = round_.streams[node_id] = Stream(f"{round_.id}.{round_.dispatched}")
+        stream = round_.streams[node_id] = Stream(f"{round_.id}.{round_.dispatched}", self._attention())
         self._hold(round_, node_id, stream, frozenset([node_id, *attempts]))
         plan = round_.plan
         options = (plan.interval, plan.max, self.elapsed(round_), plan.native, plan.dump, plan.cpu_budget)
@@ -136,7 +137,7 @@ class RoundBook:
 
     def accept(self, batch: SampleBatch) -> bool:
         """Whether the batch is to be merged."""
-        self.expire()
+        self._collect_expiries()
         round_ = self.rounds.get(batch.round_id)
         stream = round_.streams.get(batch.node_id) if round_ else None
         if round_ is None or stream is None or stream.name != batch.stream:
@@ -146,17 +147,13 @@ class RoundBook:
         if batch.sequence < stream.next_sequence:
             self.counts["duplicate_replies"] += 1
             return False
-        stream.next_sequence = batch.sequence + 1
+        stream.next_sequence, stream.heard = batch.sequence + 1, self._attention()
         round_.silent.difference_update(batch.running)
         leases = () if batch.final else (batch.node_id, *batch.running)
         self._hold(round_, batch.node_id, stream, frozenset(leases))
         if batch.final:
             del round_.streams[batch.node_id]
         return True
-
-    def note_backlog(self) -> None:
-        """Says that a batch has had to wait long for its turn."""
-        self._excused_until = self._clock() + BATCH_SECONDS
 
     def lose(self, round_: Round, node_id: str) -> None:
         """Gives up on a node's stream."""
@@ -165,29 +162,16 @@ class RoundBook:
             self._hold(round_, node_id, stream, frozenset())
 
     def expire(self) -> None:
-        self._leases.expire()
-        while self._leases.expired:
-            key, lease = self._leases.expired.pop()
-            self.counts["expiries"] += 1
-            for round_ in lease.rounds:
-                round_.silent.add(key)
-        now = self._clock()
+        """Gives up on the streams that are silent for a lease's length, or whose last batch is overdue."""
+        self._collect_expiries()
+        now = self._attention()
         for round_ in self.rounds.values():
-            grace = NATIVE_GRACE_SECONDS if round_.plan.native else GRACE_SECONDS
-            if now < min(self._excused_until, round_.closes + grace + CATCH_UP_SECONDS):
-                continue
-            overdue = (
-                round_.streams.keys()
-                if now >= round_.closes + grace
-                else round_.streams.keys() & round_.silent
-            )
-            for node_id in list(overdue):
+            if round_.overdue == math.inf and self.is_closed(round_):
+                round_.overdue = now + (NATIVE_GRACE_SECONDS if round_.plan.native else GRACE_SECONDS)
+            oldest = math.inf if now >= round_.overdue else now - LEASE_SECONDS
+            for node_id in [key for key, stream in round_.streams.items() if stream.heard <= oldest]:
                 self.lose(round_, node_id)
                 round_.expired_nodes.append(node_id)
-
-    def is_complete(self, round_: Round) -> bool:
-        self.expire()
-        return self.is_closed(round_) and not round_.streams
 
     def finish(self, round_: Round) -> None:
         for node_id in list(round_.streams):
@@ -199,6 +183,14 @@ class RoundBook:
         self._shut_down = True
         for round_ in self.rounds.values():
             self.stop(round_)
+
+    def _collect_expiries(self) -> None:
+        self._leases.expire()
+        while self._leases.expired:
+            key, lease = self._leases.expired.pop()
+            self.counts["expiries"] += 1
+            for round_ in lease.rounds:
+                round_.silent.add(key)
 
     def _hold(self, round_: Round, node_id: str, stream: Stream, keys: frozenset[str]) -> None:
         leases = self._leases

@@ -3,120 +3,171 @@
 from __future__ import annotations
 
 import asyncio
-import time
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import partial
 
-from coordinator.head.rounds import outcomes
+from coordinator.head.pending.follow import follow_pending
+from coordinator.head.rounds import remarks
+from coordinator.head.rounds.book import Round
+from coordinator.head.rounds.intake import Intake
+from coordinator.head.rounds.logbook import Logbook
+from coordinator.head.rounds.nodes import Gap
+from coordinator.head.rounds.outcomes import FLUSH_SECONDS, Outcomes, ended_subtasks
 from coordinator.head.rounds.workshop import Workshop
-from coordinator.head.targets.catalog import count_pending
-from coordinator.head.targets.exit_causes import SENTENCES, node_cause
-from coordinator.head.targets.plan import Plan
+from coordinator.head.targets.bulk import FEW
 from coordinator.head.targets.whereabouts import Watch
-from coordinator.profile.merge import Merger
-from coordinator.profile.model import Node, ProfileData
+from coordinator.profile.merge import Snapshot
+from coordinator.profile.model import ProfileData, Vertex
+from coordinator.profile.pending import Pending
 from rayflame_workers.protocol import Problem
-from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
+from rayflame_workers.ray_private.cluster import NoAnswer
+from rayflame_workers.ray_private.records import NodeRecord
 
-_REMEDIES = {
-    "agent_lost": "Its log is with the node's other worker logs.",
-    "no_answer": "The node may be overloaded or cut off. The next request starts a new agent.",
-    "late_agent": "Ask again: agents stay up for a few seconds.",
-}
-
-
-@dataclass
-class Aftermath:
-    """What became of a round's agents."""
-
-    dispatched: set[str] = field(default_factory=set)
-    failures: dict[str, tuple[str, str]] = field(default_factory=dict)  # node id -> cause, reason
-    silent: set[str] = field(default_factory=set)  # lease keys
+SETTLE_SECONDS = 2.0  # records trail the facts by about a second
+_POLL_SECONDS = 0.2
+_QUICK_LOOKUPS = 32
 
 
-async def conclude(
-    shop: Workshop, plan: Plan, merger: Merger, watch: Watch, aftermath: Aftermath
-) -> ProfileData:
-    numbering = shop.numbering
-    profile = await shop.in_merge_thread(merger.snapshot().profile)
-    vertices = list(profile.vertices.values())
-    absent = set().union(*map(numbering.absent, vertices))
-    # Samples tell of a task's arrival before Ray's records do.
-    for node_id in watch.bystanders(aftermath.failures.keys() - merger.sampled_nodes):
-        del aftermath.failures[node_id]
-    ended: set[str] = set()
-    try:
-        # Not in the merge thread, since this waits for Ray's records and other rounds must go on.
-        problems = await asyncio.to_thread(_ask_ray, shop.cluster, plan, merger, watch, aftermath, profile)
-        ended = await asyncio.to_thread(
-            outcomes.ended_subtasks, shop.cluster, absent, plan.covers_whole_vertices
+class Conclusion:
+    def __init__(self, shop: Workshop, round_: Round, intake: Intake, watch: Watch) -> None:
+        self._shop = shop
+        self._round = round_
+        self._intake = intake
+        self._watch = watch
+        self._logbook = Logbook(shop.cluster)
+        self._early_reads: dict[str, asyncio.Task[None]] = {}
+        self._closed = asyncio.Event()
+        self._pending: asyncio.Task[tuple[list[Pending], list[Problem]]] | None = None
+
+    def window_opens(self) -> None:
+        self._pending = asyncio.create_task(
+            follow_pending(self._shop.cluster, self._round.plan, self._closed)
         )
-    except NoAnswer as error:
-        problems = [Problem("no_records", f"{error}. The outcomes of attempts may be out of date.")]
-        problems += [_agent_problem(node_id, "", *failure) for node_id, failure in aftermath.failures.items()]
 
-    def finish() -> ProfileData:
+    def window_closes(self) -> None:
+        self._closed.set()
+
+    def cancel(self) -> None:
+        for task in filter(None, [self._pending, *self._early_reads.values()]):
+            task.cancel()
+
+    def read_ahead(self) -> None:
+        """Begins to read the lists that the samples so far call for. Call it often near the window's end."""
+        intake, logbook = self._intake, self._logbook
+        if self._round.plan.dump:
+            return
+        if sum(len(stream.leases) for stream in self._round.streams.values()) > FEW:
+            self._read_once("all", partial(logbook.read_everything, intake.selection.job_id))
+        for job_id, kind in intake.kinds:
+            if kind == "task" and "all" not in self._early_reads:
+                self._read_once(job_id, partial(logbook.read_finished, job_id))
+
+    def interim(self, snapshot: Snapshot) -> ProfileData:
+        """The profile of a round in flight."""
+        profile, numbering = self._build(snapshot), self._shop.numbering
+        for vertex in profile.vertices.values():
+            numbering.number(vertex, numbering.absent(vertex) if self._is_whole(vertex) else ())
+        return profile
+
+    async def draw(self, gaps: Mapping[str, Gap], nodes: Mapping[str, NodeRecord]) -> ProfileData:
+        """`nodes` are as they were last seen."""
+        shop, merger = self._shop, self._intake.merger
+        # In the merge thread, so that it comes after the batch of a stream that was given up.
+        snapshot = await asyncio.get_running_loop().run_in_executor(shop.merge_thread, merger.snapshot)
+        profile = await asyncio.to_thread(self._build, snapshot)
+        # Samples tell of a task's arrival before Ray's records do.
+        bystanders = self._watch.bystanders(gaps.keys() - merger.sampled_nodes)
+        gaps = {node_id: gap for node_id, gap in gaps.items() if node_id not in bystanders}
+        problems: list[Problem] = []
+        ended: Collection[str] = ()
+        try:
+            nodes = await self._settled_nodes(gaps) if gaps else nodes
+            problems += [] if self._round.plan.dump else await self._settle_outcomes(profile, gaps)
+            problems += self._about_the_target(profile)
+            if not (problems or gaps):
+                problems += await asyncio.to_thread(
+                    remarks.on_emptiness, shop.cluster, self._round.plan, profile
+                )
+            ended = await asyncio.to_thread(self._ended_subtasks, profile)
+        except NoAnswer as error:
+            problems.append(Problem("no_records", f"{error}. The outcomes of attempts may be out of date."))
+        if self._pending:
+            profile.pending, unknown = await self._pending
+            problems += unknown
+        for node in profile.nodes.values():
+            node.hostname = nodes[node.node_id].hostname
+        problems[:0] = [remarks.on_gap(nodes[node_id], gap) for node_id, gap in gaps.items()]
         for problem in problems:
             merger.note(problem)
         profile.problems = merger.problems()
-        for vertex in vertices:
-            numbering.assign(vertex, ended)
-            vertex.subtasks.sort(key=lambda subtask: subtask.index)
+        await asyncio.to_thread(self._assign_indexes, profile, ended)
         return profile
 
-    return await shop.in_merge_thread(finish)
+    def _read_once(self, key: str, read: Callable[[], None]) -> None:
+        def quietly() -> None:
+            with suppress(NoAnswer):  # it is asked again after the window
+                read()
 
+        if key not in self._early_reads:
+            self._early_reads[key] = asyncio.create_task(asyncio.to_thread(quietly))
 
-def _ask_ray(
-    cluster: Cluster, plan: Plan, merger: Merger, watch: Watch, aftermath: Aftermath, profile: ProfileData
-) -> list[Problem]:
-    vertices = list(profile.vertices.values())
-    problems = _node_problems(cluster, profile, aftermath)
-    if not plan.dump:
-        running = frozenset().union(*merger.running.values())
-        problems += outcomes.settle_outcomes(cluster, vertices, running, aftermath.silent)
-        outcomes.add_finished_siblings(cluster, vertices)
-    named = plan.selection.task_ids and {a.task_id for v in vertices for s in v.subtasks for a in s.attempts}
-    problems += watch.problems(named)
-    is_driver = plan.selection.worker_id or plan.selection.vertex == "(driver)"
-    has_work = any(vertex.kind != "ray" and (is_driver or vertex.kind != "driver") for vertex in vertices)
-    if not has_work and not merger.has_noted("denied", "unsupported", "no_attribution") and not problems:
-        pending = count_pending(cluster, plan.selection.job_id)
-        count = {0: "No task is", 1: "1 task is"}.get(pending, f"{pending:,} tasks are")
-        problems.append(
-            Problem("nothing_running", f"Nothing was running in {_subject(plan)}. {count} pending.")
-        )
-    return problems
+    def _build(self, snapshot: Snapshot) -> ProfileData:
+        profile, trail = snapshot.profile(), self._intake.trail
+        if trail:
+            profile.asked = list(trail.asked)
+        return profile
 
+    async def _settled_nodes(self, gaps: Mapping[str, Gap]) -> dict[str, NodeRecord]:
+        """An agent dies with its node, and Ray takes a moment to say so."""
+        shop = self._shop
+        lost = [key for key, gap in gaps.items() if gap.cause != "late_agent" and key in self._round.silent]
+        deadline = shop.clock() + SETTLE_SECONDS
+        while True:
+            nodes = await asyncio.to_thread(shop.cluster.nodes)
+            if not any(nodes[key].alive for key in lost) or shop.clock() >= deadline:
+                return nodes
+            await asyncio.sleep(_POLL_SECONDS)
 
-def _subject(plan: Plan) -> str:
-    return "the cluster" if plan.title == "cluster" else plan.title
+    async def _settle_outcomes(self, profile: ProfileData, gaps: Mapping[str, Gap]) -> list[Problem]:
+        shop, logbook = self._shop, self._logbook
+        await asyncio.gather(*self._early_reads.values())
+        running = self._intake.merger.running
+        unheard = [running.get(key, ()) for key, gap in gaps.items() if gap.cause == "coordinator_behind"]
+        silent = self._round.silent.difference(*unheard)
+        outcomes = Outcomes(logbook, profile, frozenset().union(*running.values()), silent, shop.epoch)
+        deadline = shop.clock() + SETTLE_SECONDS
+        await asyncio.to_thread(outcomes.read)
+        while outcomes.unsettled and shop.clock() < deadline:
+            # Many are dear to look up, and one flush brings nearly all of them.
+            await asyncio.sleep(
+                _POLL_SECONDS if len(outcomes.unsettled) <= _QUICK_LOOKUPS else FLUSH_SECONDS / 2
+            )
+            await asyncio.to_thread(outcomes.read_again)
+        self._watch.ended_jobs |= outcomes.ended_jobs()
+        problems = await asyncio.to_thread(logbook.add_finished_siblings, profile.vertices.values())
+        return outcomes.problems() + problems + ([remarks.RECORDS_CUT] if logbook.bulk.was_cut else [])
 
+    def _about_the_target(self, profile: ProfileData) -> list[Problem]:
+        vertices = profile.vertices.values() if self._round.plan.selection.task_ids else ()
+        sampled = {a.task_id for vertex in vertices for subtask in vertex.subtasks for a in subtask.attempts}
+        return [*map(remarks.on_job_end, sorted(self._watch.ended_jobs)), *self._watch.problems(sampled)]
 
-def _node_problems(cluster: Cluster, profile: ProfileData, aftermath: Aftermath) -> list[Problem]:
-    # An agent dies with its node, and Ray takes a moment to say so.
-    lost = [node_id for node_id, (cause, _) in aftermath.failures.items() if cause != "late_agent"]
-    deadline = time.monotonic() + outcomes.SETTLE_SECONDS
-    nodes = cluster.nodes()
-    while (
-        any(nodes[each].alive for each in aftermath.silent.intersection(lost)) and time.monotonic() < deadline
-    ):
-        time.sleep(0.2)
-        nodes = cluster.nodes()
-    for node_id in aftermath.dispatched & nodes.keys():
-        profile.nodes.get(node_id, Node(node_id)).hostname = nodes[node_id].hostname
-    problems = []
-    for node_id, failure in aftermath.failures.items():
-        node = nodes.get(node_id)
-        if node and not node.alive:
-            cause = node_cause(node)
-            fate = SENTENCES[cause].replace("Its node", f"Node {node_id[:8]} ({node.hostname})")
-            problems.append(Problem(cause, f"{fate} Its last samples are missing.", node_id))
-        else:
-            problems.append(_agent_problem(node_id, node.hostname if node else "", *failure))
-    return problems
+    def _is_whole(self, vertex: Vertex) -> bool:
+        """Whether all its running subtasks are in the profile. Waits lead to only some of a vertex's."""
+        plan, trail = self._round.plan, self._intake.trail
+        if trail and trail.has_widened:
+            return plan.covers_whole_vertices and plan.selection.vertex == vertex.name
+        return plan.covers_whole_vertices
 
+    def _ended_subtasks(self, profile: ProfileData) -> set[str]:
+        shop = self._shop
+        return {
+            key
+            for vertex in profile.vertices.values()
+            for key in ended_subtasks(shop.cluster, shop.numbering.absent(vertex), self._is_whole(vertex))
+        }
 
-def _agent_problem(node_id: str, hostname: str, cause: str, reason: str) -> Problem:
-    node = f"{node_id[:8]} ({hostname})" if hostname else node_id[:8]
-    message = f"Samples are missing from the agent on node {node}: {reason.rstrip('.')}. {_REMEDIES[cause]}"
-    return Problem(cause, message, node_id)
+    def _assign_indexes(self, profile: ProfileData, ended: Collection[str]) -> None:
+        for vertex in profile.vertices.values():
+            self._shop.numbering.assign(vertex, ended)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Collection, Iterable
 from itertools import count
 
@@ -14,19 +15,24 @@ _DIGITS = re.compile(r"([0-9]{1,30})")
 
 
 class Numbering:
+    """Any thread may call it."""
+
     def __init__(self) -> None:
         self._held: LRUCache[tuple[str, str], dict[str, int]] = LRUCache(4096)
+        self._lock = threading.Lock()  # held only for the cache, whose values never change
+        self._assigning = threading.Lock()
 
     def held(self, job_id: str, vertex: str) -> dict[str, int]:
         """Subtask key -> index, for the subtasks that were running when last seen."""
-        return self._held.get((job_id, vertex), {})
+        with self._lock:
+            return self._held.get((job_id, vertex), {})
 
     def absent(self, vertex: Vertex) -> set[str]:
         """The subtasks that hold an index but are not in this profile."""
         return self.held(vertex.job_id, vertex.name).keys() - {subtask.key for subtask in vertex.subtasks}
 
     def number(self, vertex: Vertex, ended: Collection[str] = ()) -> None:
-        """Sets the indexes. Those of the absent subtasks that have `ended` are free again."""
+        """Sets the indexes, and sorts by them. Those of absent subtasks that have `ended` are free."""
         held = self.held(vertex.job_id, vertex.name)
         taken = {index for key, index in held.items() if key not in ended}
         free = (index for index in count() if index not in taken)
@@ -38,10 +44,15 @@ class Numbering:
                 newcomers.append(subtask)
         for subtask in _in_natural_order(newcomers):
             subtask.index = next(free)
+        vertex.subtasks.sort(key=lambda subtask: subtask.index)
 
     def assign(self, vertex: Vertex, ended: Collection[str] = ()) -> None:
         """As `number`, and remembers the indexes."""
-        self.number(vertex, ended)
+        with self._assigning:
+            self.number(vertex, ended)
+            self._remember(vertex, ended)
+
+    def _remember(self, vertex: Vertex, ended: Collection[str]) -> None:
         held = {
             key: index for key, index in self.held(vertex.job_id, vertex.name).items() if key not in ended
         }
@@ -51,7 +62,8 @@ class Numbering:
                 held.pop(subtask.key, None)
             else:
                 held[subtask.key] = subtask.index
-        self._held[vertex.job_id, vertex.name] = held
+        with self._lock:
+            self._held[vertex.job_id, vertex.name] = held
 
 
 def _in_natural_order(subtasks: list[Subtask]) -> Iterable[Subtask]:

@@ -2,141 +2,191 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Collection, Iterable, Sequence
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from coordinator.head.targets.exit_causes import ORDINARY, SENTENCES, explain_exit
-from coordinator.profile.model import Attempt, Vertex
-from rayflame_workers.attribution.naming import call_name
-from rayflame_workers.protocol import Problem, attempt_key
+from coordinator.head.rounds.logbook import Logbook
+from coordinator.head.targets.bulk import STARTED, Bulk
+from coordinator.head.targets.exit_causes import ORDINARY, SENTENCES, Exit, explain_exit, unexplained
+from coordinator.profile.model import Attempt, ProfileData
+from rayflame_workers.protocol import SLOT_SECONDS, Problem, attempt_key
 from rayflame_workers.ray_private.cluster import Cluster
-from rayflame_workers.ray_private.records import ACTOR_ID_DIGITS, TASK_ID_DIGITS, TaskRecord, actor_of, job_of
+from rayflame_workers.ray_private.records import (
+    ACTOR_ID_DIGITS,
+    TASK_ID_DIGITS,
+    TaskRecord,
+    WorkerRecord,
+    actor_of,
+    job_of,
+)
 
-SETTLE_SECONDS = 2.0  # records trail the facts by about a second
-_FLUSH_SECONDS = 1.3
-_POLL_SECONDS = 0.2
-_FEW = 32
-_MOST_SINGLE_LOOKUPS = 256
-_MOST_LISTED = 20_000
-_MOST_SIBLINGS = 500
+FLUSH_SECONDS = 1.3  # Ray's workers send their events once a second
+_ENDED_FIRST = ("FINISHED", "FAILED", "RUNNING")
+_SKEW_SECONDS = 1.0  # between an attempt's last sample and the record of its worker's death
 
 
-def settle_outcomes(
-    cluster: Cluster, vertices: Sequence[Vertex], running: Collection[str], silent: Collection[str]
-) -> list[Problem]:
-    """Returns a problem for each attempt that came to a bad end."""
-    going: list[Attempt] = []
-    gone: list[Attempt] = []
-    for vertex in vertices:
-        for subtask in vertex.subtasks:
-            for attempt in subtask.attempts:
+class Outcomes:
+    """`running` and `silent` are lease keys: named in a node's last batch, and lost with a stream."""
+
+    def __init__(
+        self,
+        logbook: Logbook,
+        profile: ProfileData,
+        running: Collection[str],
+        silent: Collection[str],
+        epoch: Callable[[], float],
+    ) -> None:
+        self.unsettled: list[Attempt] = []  # those of which Ray may yet say more
+        self._logbook = logbook
+        self._profile = profile
+        self._running = running
+        self._silent = silent
+        self._epoch = epoch
+        self._explained: list[Attempt] = []
+        self._deaths: dict[str, Problem] = {}  # of workers, where no attempt is known to have been cut off
+
+    def read(self) -> None:
+        going: list[Attempt] = []
+        gone: list[Attempt] = []
+        known, sentence = self._logbook.running, SENTENCES["running"]
+        for vertex in self._profile.vertices.values():
+            for attempt in (each for subtask in vertex.subtasks for each in subtask.attempts):
                 key = attempt_key(attempt.task_id, attempt.number)
-                attempt.explanation = SENTENCES["running"]
-                (going if key in running and key not in silent else gone).append(attempt)
-    if len(going) <= _MOST_SINGLE_LOOKUPS:
-        _explain(cluster, going, silent, seen_running=True)
-    deadline = time.monotonic() + SETTLE_SECONDS
-    unsettled = _explain(cluster, gone, silent)
-    # Serve sends no task events, so there is nothing to wait for.
-    serve_actors = {subtask.actor_id for v in vertices if v.kind == "serve" for subtask in v.subtasks}
-    unsettled = [attempt for attempt in unsettled if actor_of(attempt.task_id) not in serve_actors]
-    while unsettled and time.monotonic() < deadline:
-        # Many are looked up by listing the whole job, which is dear. One flush brings nearly all of them.
-        time.sleep(_POLL_SECONDS if len(unsettled) <= _FEW else _FLUSH_SECONDS / 2)
-        unsettled = _explain(cluster, unsettled, silent)
-    return [
-        Problem(each.outcome, f"{each.name} (pid {each.pid}): {each.explanation}", each.node_id, each.task_id)
-        for each in going + gone
-        if each.outcome not in (*ORDINARY, "raised", "unknown")
-    ]
+                attempt.explanation = sentence
+                if key not in self._running or key in self._silent:
+                    gone.append(attempt)
+                elif (record := known.get(attempt.task_id)) and _is_own(attempt, record):
+                    _copy_times(attempt, record)
+                else:
+                    going.append(attempt)
+        self._explained = going + gone
+        self._explain(going, seen_running=True)
+        # Serve sends no task events, so there is nothing to wait for.
+        vertices = self._profile.vertices.values()
+        serve_actors = {subtask.actor_id for v in vertices if v.kind == "serve" for subtask in v.subtasks}
+        self.unsettled = [each for each in self._explain(gone) if actor_of(each.task_id) not in serve_actors]
+
+    def read_again(self) -> None:
+        self.unsettled = self._explain(self.unsettled)
+
+    def problems(self) -> list[Problem]:
+        """One for each attempt that came to a bad end, and for each worker that did with none known."""
+        return list(self._deaths.values()) + [
+            Problem(each.outcome, f"{_title(each)}: {each.explanation}", each.node_id, each.task_id)
+            for each in self._explained
+            if each.outcome not in (*ORDINARY, "raised", "unknown", "job_ended")
+        ]
+
+    def ended_jobs(self) -> set[str]:
+        return {job_of(each.task_id) for each in self._explained if each.outcome == "job_ended"}
+
+    def _explain(self, attempts: Sequence[Attempt], seen_running: bool = False) -> list[Attempt]:
+        """Returns the unsettled ones."""
+        if not attempts:
+            return []
+        cluster, bulk = self._logbook.cluster, self._logbook.bulk
+        tasks = _own_records(bulk, attempts, STARTED if seen_running else _ENDED_FIRST)
+        odd = [each for each, task in zip(attempts, tasks, strict=True) if not _is_plain(task, seen_running)]
+        workers = bulk.workers({each.worker_id for each in odd})
+        dead = {key for key, worker in workers.items() if worker.exit_type}
+        actors = bulk.actors({a for each in odd if each.worker_id in dead and (a := actor_of(each.task_id))})
+        nodes, jobs = cluster.nodes() if odd else {}, cluster.jobs() if dead else {}
+        unsettled = []
+        unrecorded: dict[str, list[Attempt]] = {}
+        for attempt, task in zip(attempts, tasks, strict=True):
+            worker = None if _is_plain(task, seen_running) else workers.get(attempt.worker_id)
+            went_silent = attempt_key(attempt.task_id, attempt.number) in self._silent
+            attempt.outcome, attempt.explanation, attempt.diagnostics = explain_exit(
+                task,
+                worker,
+                actors.get(actor_of(attempt.task_id) or ""),
+                nodes.get(attempt.node_id),
+                jobs.get(job_of(attempt.task_id)),
+                seen_running=seen_running,
+                went_silent=went_silent,
+            )
+            if task:
+                _copy_times(attempt, task)
+                self._deaths.pop(attempt.worker_id if task.state == "FAILED" else "", None)
+            elif not (seen_running or went_silent) and attempt.outcome != "unknown":
+                unrecorded.setdefault(attempt.worker_id, []).append(attempt)
+            lacks_detail = attempt.outcome == "crashed" and not (worker and worker.exit_type)
+            if task is None or not task.has_ended or lacks_detail or self._may_prove_cancelled(task):
+                unsettled.append(attempt)
+        for worker_id, group in unrecorded.items():
+            self._spare_earlier_calls(group, workers.get(worker_id))
+        return unsettled
+
+    def _spare_earlier_calls(self, attempts: list[Attempt], worker: WorkerRecord | None) -> None:
+        """These have no record but their worker's, whose end says nothing of calls that were over by then.
+
+        A kill on purpose often follows the last call at once, so only another end is laid on that call.
+        """
+        first, profile = attempts[0], self._profile
+        ending = Exit(first.outcome, first.explanation, first.diagnostics)
+        is_fault = ending.cause not in ("killed", "cancelled", "job_ended")
+        ended = worker.ended - profile.started if worker and worker.ended else None
+        slots = [max((row[2] for track in each.tracks for row in track), default=0) for each in attempts]
+        last = max(slots)
+        is_close = ended is not None and ended - last * SLOT_SECONDS < profile.bucket_seconds + _SKEW_SECONDS
+        victim = attempts[slots.index(last)] if is_fault and is_close and slots.count(last) == 1 else None
+        for attempt in attempts:
+            if attempt is not victim:
+                attempt.outcome, attempt.explanation, _ = unexplained(ending.diagnostics)
+        if is_fault and worker and worker.exit_type and not victim:
+            message = f"The worker of {_title(first)} is gone, and Ray has no record of its calls."
+            self._deaths[first.worker_id] = Problem(
+                ending.cause, f"{message} {ending.sentence}", first.node_id
+            )
+
+    def _may_prove_cancelled(self, task: TaskRecord) -> bool:
+        """Its caller has said that it finished, and its worker's account may be on its way."""
+        is_open = task.state == "FINISHED" and task.returned is None and not actor_of(task.task_id)
+        return is_open and self._epoch() - (task.ended or 0.0) < FLUSH_SECONDS
 
 
-def _explain(
-    cluster: Cluster, attempts: Sequence[Attempt], silent: Collection[str], seen_running: bool = False
-) -> list[Attempt]:
-    """Returns those of which Ray may yet say more."""
-    if not attempts:
-        return []
-    records = _records(cluster, {attempt.task_id for attempt in attempts})
-    nodes = cluster.nodes()
-    worker_of, actor_by_id = cache(cluster.worker), cache(cluster.actor)
-    unsettled = []
-    for attempt in attempts:
-        task = _own_record(attempt, records.get(attempt.task_id, ()))
-        worker = actor = None
-        is_plain = task.state == "FINISHED" or (seen_running and not task.has_ended) if task else seen_running
-        if not is_plain and worker_of.cache_info().currsize < _MOST_SINGLE_LOOKUPS:
-            worker = worker_of(attempt.worker_id)
-            actor_id = actor_of(attempt.task_id)
-            actor = actor_by_id(actor_id) if actor_id and worker and worker.exit_type else None
-        went_silent = attempt_key(attempt.task_id, attempt.number) in silent
-        attempt.outcome, attempt.explanation, attempt.diagnostics = explain_exit(
-            task,
-            worker,
-            actor,
-            nodes.get(attempt.node_id),
-            seen_running=seen_running,
-            went_silent=went_silent,
-        )
-        if task:
-            attempt.number = task.attempt
-            attempt.submitted, attempt.started, attempt.ended = task.submitted, task.started, task.ended
-        lacks_detail = attempt.outcome == "crashed" and not (worker and worker.exit_type)
-        if task is None or not task.has_ended or lacks_detail or _may_prove_cancelled(task):
-            unsettled.append(attempt)
-    return unsettled
+def _title(attempt: Attempt) -> str:
+    return f"{attempt.name} (pid {attempt.pid})"
 
 
-def _may_prove_cancelled(task: TaskRecord) -> bool:
-    """Its caller has said that it finished, and its worker's account may be on its way."""
-    is_open = task.state == "FINISHED" and task.returned is None and not actor_of(task.task_id)
-    return is_open and time.time() - (task.ended or 0.0) < _FLUSH_SECONDS
+def _is_plain(task: TaskRecord | None, seen_running: bool) -> bool:
+    """Whether no other record has anything to add."""
+    return task.state == "FINISHED" or (seen_running and not task.has_ended) if task else seen_running
 
 
-def _records(cluster: Cluster, task_ids: set[str]) -> dict[str, list[TaskRecord]]:
-    if len(task_ids) <= _MOST_SINGLE_LOOKUPS:
-        return {task_id: cluster.attempts(task_id) for task_id in task_ids}
-    found: dict[str, list[TaskRecord]] = {}
-    for job_id in set(map(job_of, task_ids)):
-        for state in ("FINISHED", "FAILED", "RUNNING"):
-            for record in cluster.tasks(_MOST_LISTED, job_id=job_id, state=state, among=task_ids)[0]:
-                found.setdefault(record.task_id, []).append(record)
-    return found
+def _copy_times(attempt: Attempt, task: TaskRecord) -> None:
+    attempt.number = task.attempt
+    attempt.submitted, attempt.started, attempt.ended = task.submitted, task.started, task.ended
+
+
+def _is_own(attempt: Attempt, record: TaskRecord) -> bool:
+    return (
+        record.worker_id == attempt.worker_id if attempt.number is None else record.attempt == attempt.number
+    )
 
 
 def _own_record(attempt: Attempt, records: Iterable[TaskRecord]) -> TaskRecord | None:
-    if attempt.number is None:
-        own = [record for record in records if record.worker_id == attempt.worker_id]
-    else:
-        own = [record for record in records if record.attempt == attempt.number]
+    own = [record for record in records if _is_own(attempt, record)]
     return own[0] if len(own) == 1 else None
 
 
-def add_finished_siblings(cluster: Cluster, vertices: Sequence[Vertex]) -> None:
-    """A slow task is slow beside its siblings, which may have finished before the window opened."""
-    plain = {(vertex.job_id, vertex.name): vertex for vertex in vertices if vertex.kind == "task"}
-    for job_id in {job_id for job_id, _ in plain}:
-        for task in cluster.tasks(_MOST_SIBLINGS, job_id=job_id, state="FINISHED")[0]:
-            vertex = plain.get((job_id, call_name(task.function, task.name, None).vertex))
-            is_whole = task.returned is not False and not actor_of(task.task_id)
-            if vertex and task.started and task.ended and is_whole:
-                vertex.finished_seconds.append(max(task.ended - task.started, 0.0))
+def _own_records(bulk: Bulk, attempts: Sequence[Attempt], states: Sequence[str]) -> list[TaskRecord | None]:
+    by_task: dict[str, list[Attempt]] = {}
+    for attempt in attempts:
+        by_task.setdefault(attempt.task_id, []).append(attempt)
+    records = bulk.attempts(
+        by_task, states, lambda key, found: all(_own_record(a, found) for a in by_task[key])
+    )
+    return [_own_record(attempt, records[attempt.task_id]) for attempt in attempts]
 
 
 def ended_subtasks(cluster: Cluster, keys: Collection[str], all_were_sampled: bool) -> set[str]:
     """Which of these task, actor and worker ids have ended. None of them is in the profile."""
-    ended = {key for key in keys if all_were_sampled and len(key) == TASK_ID_DIGITS}
-    for key in sorted(set(keys) - ended)[:_MOST_SINGLE_LOOKUPS]:
-        if len(key) == TASK_ID_DIGITS:
-            attempts = cluster.attempts(key)
-            has_ended = not attempts or attempts[-1].has_ended
-        elif len(key) == ACTOR_ID_DIGITS:
-            actor = cluster.actor(key)
-            has_ended = actor is None or actor.state == "DEAD"
-        else:
-            worker = cluster.worker(key)
-            has_ended = worker is None or worker.exit_type is not None
-        if has_ended:
-            ended.add(key)
-    return ended
+    bulk = Bulk(cluster)
+    task_ids = {key for key in keys if len(key) == TASK_ID_DIGITS}
+    actor_ids = {key for key in keys if len(key) == ACTOR_ID_DIGITS}
+    tasks = {} if all_were_sampled else bulk.attempts(task_ids, ("RUNNING", "PENDING"))
+    living = {key for key, attempts in tasks.items() if attempts and not attempts[-1].has_ended}
+    living.update(key for key, actor in bulk.actors(actor_ids).items() if actor.state != "DEAD")
+    workers = bulk.workers(set(keys) - task_ids - actor_ids)
+    living.update(key for key, worker in workers.items() if worker.exit_type is None)
+    return set(keys) - living

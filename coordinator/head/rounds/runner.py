@@ -1,238 +1,225 @@
-"""Drives one round: brings agents to where the target runs, and merges what they send."""
+"""The I/O of one round: it tells the nodes' state machine what happens, and does what that says."""
 
 from __future__ import annotations
 
 import asyncio
-import time
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
-from typing import TypeVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
 
-from coordinator.head.rounds.agents import AgentFailed, AgentLink
+from coordinator.head.rounds.agents import AgentFailed, WatchedAgent
 from coordinator.head.rounds.book import Round, batch_seconds
-from coordinator.head.rounds.conclusion import Aftermath, conclude
+from coordinator.head.rounds.conclusion import Conclusion
+from coordinator.head.rounds.intake import Intake
+from coordinator.head.rounds.nodes import Do, Gap, Instruction, Nodes, State
 from coordinator.head.rounds.workshop import Workshop
+from coordinator.head.targets.finder import ask_ray
 from coordinator.head.targets.whereabouts import Watch, Whereabouts
-from coordinator.profile.merge import Merger
 from coordinator.profile.model import ProfileData
 from coordinator.request.errors import Unavailable
 from rayflame_workers import protocol
-from rayflame_workers.ray_private.cluster import NoAnswer
-from rayflame_workers.ray_private.records import NodeRecord
 
 READY_SECONDS = 15.0  # the longest wait for agents before the window opens without them
-_UNWANTED_SECONDS = 20.0  # then a node leaves a long round, so that it can scale down
 _POLL_SECONDS = 0.2
-_LATE_SECONDS = 0.5
-_TRIES_PER_NODE = 3
-_T = TypeVar("_T")
+_TICK_SECONDS = 0.5
+_FIRST_BATCH_SECONDS = 0.3  # shows early what the target waits for
+_READ_AHEAD_SECONDS = 6.0  # before the window closes
+
+
+@dataclass
+class _Seat:
+    """A node's hold on its agent."""
+
+    task: asyncio.Task[None] = field(init=False)
+    agent: WatchedAgent | None = None
+    requests: asyncio.Queue[protocol.SampleRequest] = field(default_factory=asyncio.Queue)
+    stream: str = ""  # the one in flight
 
 
 class Runner:
     def __init__(self, shop: Workshop, round_: Round) -> None:
         self.round = round_
-        self.samples = 0
         self.confirmed = asyncio.Event()  # the target exists
         self.opened = asyncio.Event()
-        self.data = ProfileData(round_.id, round_.plan.title, time.time(), 0.0, round_.plan.interval)
+        self.data = ProfileData(round_.id, round_.plan.title, shop.epoch(), 0.0, round_.plan.interval)
+        self.intake = Intake(shop, round_.plan, self.data)
+        self.nodes = Nodes()
+        self.where = Whereabouts({})
         self._shop = shop
-        self._merger = Merger(self.data)
-        self._watch = Watch(shop.cluster, round_.plan, time.monotonic)
-        self._aftermath = Aftermath()
-        self._where = Whereabouts({})
+        self._watch = Watch(shop.cluster, round_.plan, shop.clock)
+        self._conclusion = Conclusion(shop, round_, self.intake, self._watch)
+        self._selection = self.intake.selection
+        self._seats: dict[str, _Seat] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._fault: BaseException | None = None
         self._wake = asyncio.Event()
-        self._followers: dict[str, asyncio.Task[None]] = {}
-        self._links: dict[str, AgentLink] = {}  # of the nodes whose agent is ready
-        self._wanted_at: dict[str, float] = {}
-        self._delivering: set[str] = set()
-        self._tries: Counter[str] = Counter()
-        self._told_to_finish: set[str] = set()
-        self._merges: set[asyncio.Future[None]] = set()
+        self._look_now = asyncio.Event()
         self._stopped = False
 
     async def run(self) -> ProfileData:
-        shop, book = self._shop, self._shop.book
-        watching = None
+        shop, book, nodes = self._shop, self._shop.book, self.nodes
         try:
             with shop.durations.timed("fan_out"):
                 await self._poll()
-                watching = asyncio.create_task(self._keep_watching())
-                await self._until(self._is_ready, watching, READY_SECONDS)
+                self._spawn(self._keep_watching())
+                await self._until(self._is_ready, shop.clock() + READY_SECONDS)
                 book.open(self.round)
-                self.data.started = time.time()
+                self.data.started = shop.epoch()
                 self.opened.set()
-                await asyncio.sleep(0)  # the ready nodes send their requests
+                self._conclusion.window_opens()
+                self._do(nodes.open(shop.clock()))
             with shop.durations.timed("await_replies"):
-                await self._until(lambda: book.is_complete(self.round) and self.confirmed.is_set(), watching)
+                await self._until(partial(book.is_closed, self.round), self.round.closes)
                 self.data.seconds = book.elapsed(self.round)
-                for node_id in self._followers.keys() - self._aftermath.dispatched - self._links.keys():
-                    if not self._stopped:
-                        self._aftermath.failures[node_id] = (
-                            "late_agent",
-                            "it had not started when the window closed",
-                        )
-                await asyncio.gather(*self._merges)
+                self._conclusion.window_closes()
+                self._do(nodes.close(early=self._stopped))
+                await self._until(lambda: nodes.is_over and self.confirmed.is_set())
+            self._let_go()
+            with shop.durations.timed("conclude"):
+                return await self._conclusion.draw(nodes.gaps, self.where.nodes)
         finally:
-            self._stopped = True
-            self._finish_streams()
-            for task in filter(None, [watching, *self._followers.values()]):
-                task.cancel()
-            for node_id in list(self.round.streams):
-                book.lose(self.round, node_id)
-        self._aftermath.silent = self.round.silent
-        with shop.durations.timed("conclude"):
-            return await conclude(shop, self.round.plan, self._merger, self._watch, self._aftermath)
+            self._let_go()
+            self._conclusion.cancel()
 
     def stop(self) -> None:
         self._stopped = True
         self._shop.book.stop(self.round)
         self._wake.set()
 
-    async def peek(self, read: Callable[[ProfileData], _T]) -> _T:
-        """Reads the profile as it stands."""
+    def peek(self) -> Callable[[], ProfileData]:
+        """A function that builds the profile as it stands now, in any thread."""
         self.data.seconds = self._shop.book.elapsed(self.round)
-        numbering, is_whole = self._shop.numbering, self.round.plan.covers_whole_vertices
+        return partial(self._conclusion.interim, self.intake.merger.snapshot())
 
-        def look() -> _T:
-            profile = self._merger.snapshot().profile()
-            for vertex in profile.vertices.values():
-                numbering.number(vertex, numbering.absent(vertex) if is_whole else ())
-                vertex.subtasks.sort(key=lambda subtask: subtask.index)
-            return read(profile)
-
-        return await asyncio.to_thread(look)
+    def _let_go(self) -> None:
+        self._do([Instruction(Do.RELEASE, node_id) for node_id in self._seats])
+        for task in self._tasks:
+            task.cancel()
 
     def _is_ready(self) -> bool:
-        if self._stopped or self._where.ended:
-            return True
-        return self._followers.keys() <= self._links.keys()
+        is_found = self.confirmed.is_set() or self.nodes.held
+        return self._stopped or bool(is_found and not self.nodes.count(State.STARTING))
 
-    async def _until(
-        self, is_met: Callable[[], bool], watching: asyncio.Task[None], seconds: float = 1e9
-    ) -> None:
-        deadline = time.monotonic() + seconds
+    async def _until(self, is_met: Callable[[], bool], deadline: float = float("inf")) -> None:
+        shop = self._shop
         while True:
             self._wake.clear()
-            met = is_met()
-            self._drop_silent_agents()
-            self._finish_streams()
-            if watching.done():
-                watching.result()
-            if met or time.monotonic() >= deadline:
+            self._tick()
+            if self._fault:
+                raise self._fault
+            left = deadline - shop.clock()
+            if is_met() or left <= 0:
                 return
-            until_closed = self.round.closes - time.monotonic()
             with suppress(asyncio.TimeoutError):
-                await asyncio.wait_for(
-                    self._wake.wait(), until_closed if 0 < until_closed < _LATE_SECONDS else _LATE_SECONDS
-                )
+                await asyncio.wait_for(self._wake.wait(), min(left, _TICK_SECONDS))
+
+    def _tick(self) -> None:
+        shop = self._shop
+        shop.book.expire()
+        while self.round.expired_nodes:
+            gap = Gap("no_answer", "it gave no answer in time")
+            if shop.attention.is_behind:
+                gap = Gap("coordinator_behind", "the coordinator could not take its batches in time")
+            self._do(self.nodes.fail(self.round.expired_nodes.pop(), gap))
+        self._do(self.nodes.tick(shop.clock()))
+        if self.round.closes - shop.clock() < _READ_AHEAD_SECONDS and not shop.book.is_closed(self.round):
+            self._conclusion.read_ahead()
+
+    def _do(self, instructions: Iterable[Instruction]) -> None:
+        book = self._shop.book
+        for do, node_id in instructions:
+            if do is Do.START:
+                seat = self._seats[node_id] = _Seat()
+                seat.task = self._spawn(self._occupy(seat, node_id))
+                continue
+            seat = self._seats[node_id]
+            if do is Do.SAMPLE:
+                request = book.dispatch(self.round, node_id, self.where.wanted.get(node_id, ()))
+                seat.stream = request.stream
+                seat.requests.put_nowait(request)
+            elif seat.agent and seat.stream:
+                seat.agent.link.finish(seat.stream)
+            if do is Do.RELEASE:
+                book.lose(self.round, node_id)
+                self._seats.pop(node_id).task.cancel()
+        if self.nodes.is_over or (not self.opened.is_set() and self._is_ready()):
+            self._wake.set()
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled() and task.exception():
+                self._fault = task.exception()
+                self._wake.set()
+
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(ended)
+        return task
 
     async def _keep_watching(self) -> None:
-        pause = _POLL_SECONDS
-        while True:
-            await asyncio.sleep(pause)
-            began = time.monotonic()
+        pause, clock = _POLL_SECONDS, self._shop.clock
+        while not (self.confirmed.is_set() and self._shop.book.is_closed(self.round)):
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._look_now.wait(), pause)
+            self._look_now.clear()
+            began = clock()
             try:
                 await self._poll()
             except Unavailable:  # the agents go on without the GCS, and so can a round with a known target
                 if not self.confirmed.is_set():
                     raise
-            slowest = 1.0 + len(self._where.nodes) / 500
-            pause = min(max(_POLL_SECONDS, 10 * (time.monotonic() - began)), slowest)
-            if self._where.is_settled:
-                pause = slowest
+            took, slowest = clock() - began, 1.0 + len(self.where.nodes) / 500
+            pause = slowest if self.where.is_settled else min(max(_POLL_SECONDS, 10 * took), slowest)
+            pause = max(pause, 2 * took)
 
     async def _poll(self) -> None:
-        try:
-            self._where = where = await asyncio.to_thread(self._watch.poll, set(self._delivering))
-        except NoAnswer as error:
-            raise Unavailable(str(error)) from None
+        self.where = where = await ask_ray(self._watch.poll, self.intake.sightings(self.nodes))
         if where.confirmed:
             self.confirmed.set()
         if where.ended:
             self.stop()
-        self._wanted_at.update(dict.fromkeys(where.wanted, time.monotonic()))
         if not self._shop.book.is_closed(self.round):
-            for node_id in where.wanted.keys() - self._followers.keys():
-                if self._tries[node_id] < _TRIES_PER_NODE:
-                    self._followers[node_id] = asyncio.create_task(self._follow(where.nodes[node_id]))
+            self._do(self.nodes.want(where.wanted, self._shop.clock()))
         self._wake.set()
 
-    async def _follow(self, node: NodeRecord) -> None:
-        """One stream of one node, from the start of its agent to its last batch."""
-        book, node_id = self._shop.book, node.node_id
+    async def _occupy(self, seat: _Seat, node_id: str) -> None:
+        """Holds a node's agent and reads its streams, until it is cancelled or the agent fails."""
+        shop = self._shop
         try:
-            waited_from = book.elapsed(self.round)
-            async with self._shop.agents.use(node, self.round.plan.selection) as link:
-                self._links[node_id], ready_at = link, book.elapsed(self.round)
-                self._wake.set()
-                await self.opened.wait()
-                if self._stopped or (book.is_closed(self.round) and ready_at > _LATE_SECONDS):
-                    return
-                request = book.dispatch(self.round, node_id, self._where.wanted.get(node_id, ()))
-                self._aftermath.dispatched.add(node_id)
-                if ready_at - waited_from > _LATE_SECONDS and node_id not in self._aftermath.failures:
-                    reason = f"it was starting from {waited_from:.1f} s to {ready_at:.1f} s of the window"
-                    self._aftermath.failures[node_id] = ("late_agent", reason)
-                async with self._shop.intake:
-                    await asyncio.sleep(0)  # a thousand requests in a row would hold up other calls
-                request = request._replace(
-                    elapsed=book.elapsed(self.round), batch_seconds=batch_seconds(len(self._followers))
-                )
-                unpacker = protocol.BatchUnpacker()
-                async for packed in link.sample(protocol.pack_value(request)):
-                    await self._receive(unpacker, packed)
+            async with shop.agents.use(self.where.nodes[node_id], self._selection) as agent:
+                seat.agent = agent
+                self._do(self.nodes.agent_ready(node_id, shop.clock()))
+                while True:
+                    request = await seat.requests.get()
+                    async with shop.intake:
+                        await asyncio.sleep(0)  # a thousand requests in a row would hold up other calls
+                    await agent.sample(
+                        self._as_of_now(request), partial(self._take, seat, protocol.BatchUnpacker())
+                    )
         except AgentFailed as error:
-            self._tries[node_id] += 1
-            self._aftermath.failures[node_id] = ("agent_lost", str(error))
-        finally:
-            book.lose(self.round, node_id)
-            self._delivering.discard(node_id)
-            self._links.pop(node_id, None)
-            del self._followers[node_id]
-            if not (self.opened.is_set() and self.round.streams):
-                self._wake.set()
+            self._do(self.nodes.fail(node_id, Gap(error.cause, str(error))))
 
-    async def _receive(self, unpacker: protocol.BatchUnpacker, packed: bytes) -> None:
-        shop, arrived = self._shop, time.monotonic()
-        async with shop.intake:
-            if time.monotonic() - arrived > _LATE_SECONDS:
-                shop.book.note_backlog()
-            batch = unpacker.unpack(packed)
-            if not shop.book.accept(batch):
-                return
-            (self._delivering.add if batch.tracks else self._delivering.discard)(batch.node_id)
-            merge = asyncio.ensure_future(shop.in_merge_thread(self._merge, batch))
-            self._merges.add(merge)
-            merge.add_done_callback(self._merged)
-            if not self.round.streams:
-                self._wake.set()
-            await asyncio.wait([merge])
+    def _as_of_now(self, request: protocol.SampleRequest) -> protocol.SampleRequest:
+        return request._replace(
+            selection=self._selection,
+            elapsed=self._shop.book.elapsed(self.round),
+            batch_seconds=batch_seconds(self.nodes.held),
+            first_batch=_FIRST_BATCH_SECONDS if self.intake.may_widen(self.nodes.held) else None,
+        )
 
-    def _merge(self, batch: protocol.SampleBatch) -> None:
-        with self._shop.durations.timed("merge"):
-            self._merger.add(batch)
-        self.samples = self._merger.samples
-
-    def _merged(self, merge: asyncio.Future[None]) -> None:
-        if merge.cancelled() or merge.exception() is None:  # one that failed stays, to fail the round
-            self._merges.discard(merge)
-
-    def _finish_streams(self) -> None:
-        now = time.monotonic()
-        for node_id, stream in self.round.streams.items():
-            is_unwanted = (
-                now - self._wanted_at[node_id] > _UNWANTED_SECONDS and node_id not in self._delivering
-            )
-            if (self._stopped or is_unwanted) and stream.name not in self._told_to_finish:
-                self._told_to_finish.add(stream.name)
-                self._links[node_id].finish(stream.name)
-
-    def _drop_silent_agents(self) -> None:
-        while self.round.expired_nodes:
-            node_id = self.round.expired_nodes.pop()
-            self._tries[node_id] += 1
-            self._aftermath.failures[node_id] = ("no_answer", "it gave no answer in time")
-            if node_id in self._links:
-                self._shop.agents.drop(node_id, self._links[node_id])
-                self._followers[node_id].cancel()
+    async def _take(self, seat: _Seat, unpacker: protocol.BatchUnpacker, packed: bytes) -> bool:
+        """Says whether the batch was its stream's last."""
+        receipt = await self.intake.take(unpacker, packed)
+        if receipt is None:
+            return False
+        if receipt.final:
+            seat.stream = ""
+        self._do(self.nodes.batch(*receipt, self._shop.clock()))
+        if self.intake.selection != self._selection and not self._shop.book.is_closed(self.round):
+            self._selection = self.intake.selection
+            self._do(self.nodes.widen())
+            self._look_now.set()
+        return receipt.final

@@ -74,10 +74,6 @@ class Catalog:
             entry.runners[actor_id or task.task_id] = runner
 
 
-def count_pending(cluster: Cluster, job_id: str | None) -> int:
-    return read_catalog(cluster, job_id).pending
-
-
 def is_users(actor: ActorRecord, jobs: dict[str, JobRecord]) -> bool:
     """Not one of ours, nor the one in which the dashboard runs a submitted command."""
     job = jobs.get(job_of(actor.actor_id))

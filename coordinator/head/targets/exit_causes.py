@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from rayflame_workers.ray_private.records import ActorRecord, NodeRecord, TaskRecord, WorkerRecord
+from rayflame_workers.ray_private.records import ActorRecord, JobRecord, NodeRecord, TaskRecord, WorkerRecord
 
 SENTENCES = {
     "running": "It was still running when the window closed.",
     "finished": "It finished.",
+    "job_ended": "The job has ended.",
     "raised": "It raised an exception.",
     "cancelled": "It was cancelled.",
     "killed": "It was killed on purpose: by ray.kill, by its own exit, or because its owner let go of it.",
@@ -52,6 +53,10 @@ _BY_VAGUE_ERROR_TYPE = {
     **dict.fromkeys(("WORKER_DIED", "ACTOR_DIED", "ACTOR_UNAVAILABLE"), "crashed"),
 }
 _MAX_DIAGNOSTIC_LENGTH = 2000
+_JOB_END_WORDS = ("because its job has finished", "as driver exits")
+_JOB_END_SECONDS = 3.0  # a job's workers go at about the time of its end
+# A call in flight holds its actor, so these show that no call was.
+_NO_CALL_IN_FLIGHT = ("OUT_OF_SCOPE", "REF_DELETED")
 
 
 class Exit(NamedTuple):
@@ -65,6 +70,7 @@ def explain_exit(
     worker: WorkerRecord | None = None,
     actor: ActorRecord | None = None,
     node: NodeRecord | None = None,
+    job: JobRecord | None = None,
     *,
     seen_running: bool = False,
     went_silent: bool = False,
@@ -87,6 +93,10 @@ def explain_exit(
         key: text[-_MAX_DIAGNOSTIC_LENGTH:] for key, text in raw.items() if isinstance(text, str) and text
     }
     cause = _recorded_cause(told)
+    if cause in ("killed", "crashed") and _went_with_its_job(told, worker, job):
+        cause = "job_ended"
+    elif cause == "killed" and task and told.get("actor_death_reason") in _NO_CALL_IN_FLIGHT:
+        return unexplained(told)
     if task and f"({task.task_id}) was cancelled" in task.error_message:  # so it is with a coroutine
         cause = "cancelled"
     codes = [told[key] for key in ("error_type", "exit_type", "actor_death_reason") if key in told]
@@ -99,6 +109,26 @@ def explain_exit(
         return Exit(cause, SENTENCES[cause], told)
     detail = f"Ray's code is {', '.join(codes)}" if codes else "Ray has no record of how"
     return Exit("unknown", f"It ended; {detail}.", told)
+
+
+def unexplained(diagnostics: dict[str, str]) -> Exit:
+    """For an attempt whose worker is gone, and which may well have ended before it."""
+    return Exit("unknown", "It ended; Ray has no record of how. Its worker has exited since.", diagnostics)
+
+
+def _went_with_its_job(told: dict[str, str], worker: WorkerRecord | None, job: JobRecord | None) -> bool:
+    """A crash that made the driver give up is close to the job's end too, so time alone shows nothing."""
+    words = f"{told.get('exit_detail')} {told.get('error_message')}"
+    if any(each in words for each in _JOB_END_WORDS):
+        return True
+    if worker and worker.is_driver:
+        return told.get("exit_type", "").startswith("INTENDED")
+    if (
+        not (job and job.ended and worker and worker.ended)
+        or abs(worker.ended - job.ended) > _JOB_END_SECONDS
+    ):
+        return False
+    return told.get("actor_death_reason") == "OWNER_DIED" or "SIGTERM" in words
 
 
 def node_cause(node: NodeRecord) -> str:

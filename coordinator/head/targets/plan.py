@@ -19,6 +19,13 @@ class Plan(NamedTuple):
     cpu_budget: float = 0.5
     node_id: str | None = None
     dump: bool = False
+    awaited: frozenset[str] = frozenset()  # the tasks that an earlier dump has shown the target to wait for
+
+    @property
+    def follows_waits(self) -> bool:
+        """Not in mixed mode, which would pause work that nobody asked about."""
+        selection = self.selection
+        return bool(selection.task_ids or selection.actor_id or selection.vertex) and not self.native
 
     @property
     def covers_whole_vertices(self) -> bool:
