@@ -1,0 +1,1 @@
+"""One coordinator against a large simulated cluster."""
