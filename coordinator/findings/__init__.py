@@ -46,7 +46,15 @@ def find(profile: ProfileData) -> list[Finding]:
 
 
 def _worst(findings: Iterable[Finding], most: int = _MOST_OF_A_KIND) -> list[Finding]:
-    return sorted(findings, key=lambda each: -each.figures["seconds"])[:most]
+    ranked = sorted(findings, key=_lost_seconds, reverse=True)
+    if len(ranked) > most:
+        last, more = ranked[most - 1], counted(len(ranked) - most, "smaller finding")
+        ranked[most - 1] = replace(last, message=f"{last.message} Not listed: {more} of this kind.")
+    return ranked[:most]
+
+
+def _lost_seconds(finding: Finding) -> float:
+    return finding.figures["seconds"]
 
 
 def _joined(findings: Iterable[Finding], unit: str) -> Iterable[Finding]:
@@ -55,6 +63,6 @@ def _joined(findings: Iterable[Finding], unit: str) -> Iterable[Finding]:
     for finding in findings:
         alike[finding.vertex, finding.frame].append(finding)
     for group in alike.values():
-        [worst] = _worst(group, 1)
+        worst = max(group, key=_lost_seconds)
         more = f" So too: {counted(len(group) - 1, f'more {unit}')}." if len(group) > 1 else ""
         yield replace(worst, message=worst.message + more, figures={**worst.figures, f"{unit}s": len(group)})

@@ -27,7 +27,7 @@ Hold = tuple[Place, int, int]  # place, bucket, microseconds
 
 def find(survey: Survey) -> Iterator[Finding]:
     for process in survey.loops:
-        if finding := _judge(survey, survey.processes[process]):
+        if finding := _judge(survey, survey.strands(process)):
             yield finding
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from coordinator.findings.finding import Finding
-from coordinator.findings.survey import Strand, Survey
-from coordinator.profile.model import Node, usage_of
-from coordinator.profile.places import Place
+from coordinator.findings.survey import Survey
+from coordinator.profile.columns import TIMES, Array, total
+from coordinator.profile.model import Node, Usage
 from coordinator.profile.wording import duration, harmless, node_name
 from rayflame_workers.protocol import ON_CPU
 
@@ -18,33 +19,33 @@ _LEAST_SECONDS = 0.25
 
 
 def find(survey: Survey) -> Iterator[Finding]:
-    by_node: dict[str, list[Strand]] = defaultdict(list)
-    for (node_id, _), strands in survey.processes.items():
-        by_node[node_id] += strands
-    for node_id, strands in by_node.items():
-        if finding := _judge(survey, node_id, strands):
+    owners, queued = survey.owners, survey.profile.columns.times[:, TIMES.index("queued")]
+    nodes: dict[str, int] = {}
+    node_of = np.array([nodes.setdefault(track.node_id, len(nodes)) for track in owners.tracks], np.int64)
+    missed = np.bincount(node_of, queued, len(nodes))
+    least = max(_LEAST_CORES * survey.profile.seconds, _LEAST_SECONDS)
+    for node_id, number in nodes.items():
+        if missed[number] >= least and (
+            finding := _judge(survey, node_id, np.flatnonzero(node_of == number))
+        ):
             yield finding
 
 
-def _judge(survey: Survey, node_id: str, strands: list[Strand]) -> Finding | None:
-    profile = survey.profile
-    queued: dict[str, float] = defaultdict(float)
-    for activity, _, track in strands:
-        queued[activity.key] += track.usage.queued
-    if sum(queued.values()) < max(_LEAST_CORES * profile.seconds, _LEAST_SECONDS):
-        return None
-    usage = usage_of([strand.track for strand in strands])
+def _judge(survey: Survey, node_id: str, tracks: Array) -> Finding | None:
+    profile, vertex_of = survey.profile, survey.owners.vertex[tracks]
+    times = profile.columns.times[tracks]
+    usage = Usage(*times.sum(axis=0).tolist())
     ran = usage.user + usage.system
     share = usage.queued / (usage.queued + ran)
-    key = max(queued, key=queued.__getitem__)
-    places: Counter[Place] = Counter()
-    for activity, _, track in strands:
-        if activity.key == key:
-            for stack, state, _, count, _ in track:
-                places[survey.places[stack]] += count if state & ON_CPU else 0
-    if share < _LEAST_SHARE or not places:
+    if share < _LEAST_SHARE:
         return None
-    [(place, _)] = places.most_common(1)
+    worst = int(np.bincount(vertex_of, times[:, TIMES.index("queued")]).argmax())
+    key, places = list(profile.vertices)[worst], survey.places
+    ready = sum(
+        total(places.numbers[rows.stack], rows.samples * (rows.state & ON_CPU), len(places.all))
+        for _, rows in profile.columns.chunks(tracks[vertex_of == worst])
+    )
+    place = places.all[np.argmax(ready)]
     message = (
         f"On node {node_name(profile, node_id)}, work waited {duration(usage.queued)} for a core and ran for"
         f" {duration(ran)}. {key} waited most, in {place.phrase}. {_remedy(profile.nodes.get(node_id), ran)}"
@@ -60,13 +61,13 @@ def _remedy(node: Node | None, ran: float) -> str:
     stretches = node.usage if node else []
     busy = sum(each.user + each.system + each.interrupts for each in stretches)
     stolen = sum(each.steal for each in stretches)
-    total = busy + stolen + sum(each.idle + each.iowait for each in stretches)
-    if not total:
+    whole = busy + stolen + sum(each.idle + each.iowait for each in stretches)
+    if not whole:
         return fewer
-    load = f"The machine's {stretches[-1].cores:g} cores were {busy / total:.0%} busy"
-    if stolen > 0.2 * total:
-        return f"{load}, and its host took {stolen / total:.0%}. Move to dedicated cores."
-    if busy < 0.75 * total:
+    load = f"The machine's {stretches[-1].cores:g} cores were {busy / whole:.0%} busy"
+    if stolen > 0.2 * whole:
+        return f"{load}, and its host took {stolen / whole:.0%}. Move to dedicated cores."
+    if busy < 0.75 * whole:
         if any(each.idle + each.iowait < 0.1 * each.cores * each.seconds for each in stretches):
             return f"{load}, and full for part of the window. {fewer}"
         return f"{load}, so look for a CPU quota or an affinity mask."

@@ -19,7 +19,7 @@ _LEAST_WINDOW_SHARE = 0.2
 
 def find(survey: Survey) -> Iterator[Finding]:
     for process, samples in survey.gil_waits.items():
-        if samples >= _LEAST_SAMPLES and (finding := _judge(survey, survey.processes[process])):
+        if samples >= _LEAST_SAMPLES and (finding := _judge(survey, survey.strands(process))):
             yield finding
 
 

@@ -31,18 +31,16 @@ def find(survey: Survey) -> Iterator[Finding]:
     for key, activities in survey.activities.items():
         kind = survey.profile.vertices[key].kind
         # The calls to a Train worker are Ray's, not the user's.
-        if kind in KINDS and kind != "train" and (finding := _find_in(survey.profile, activities)):
+        if kind in KINDS and kind != "train" and (finding := _find_in(survey, activities)):
             yield finding
 
 
-def _find_in(profile: ProfileData, activities: list[Activity]) -> Finding | None:
-    times = {each: _run_time(profile, each) for each in activities if each.subtask.attempts}
-    if not times:
+def _find_in(survey: Survey, activities: list[Activity]) -> Finding | None:
+    done = {each for each in activities for call in each.subtask.attempts if call.outcome == "finished"}
+    if not activities or max(len(done), len(activities[0].vertex.finished_seconds)) < _LEAST_SIBLINGS:
         return None
-    done = {each for each in times if any(call.outcome == "finished" for call in each.subtask.attempts)}
+    times = {each: _run_time(survey.profile, each) for each in activities if each.subtask.attempts}
     finished = max(activities[0].vertex.finished_seconds, [times[each] for each in done], key=len)
-    if len(finished) < _LEAST_SIBLINGS:
-        return None
     usual = max(median_low(finished), _INSTANT_SECONDS)
     logs = [
         math.log(max(each, _INSTANT_SECONDS) / usual) for each in finished if each <= _TIMES_SLOWER * usual
@@ -51,16 +49,19 @@ def _find_in(profile: ProfileData, activities: list[Activity]) -> Finding | None
         return None
     scatter = math.sqrt(sum(each**2 for each in logs) / (len(logs) - 1))
     limit = usual * max(_TIMES_SLOWER, math.exp(_DEVIATIONS * scatter))
+    everyone = [*finished, *(seconds for each, seconds in times.items() if each not in done)]
+    most = min(most_outliers(len(everyone)), max(2, len(everyone) // 100))
+    if sum(seconds >= limit for seconds in everyone) > most:
+        return None
     late = [
         each for each, seconds in times.items() if seconds >= limit and _is_to_blame(each, seconds - usual)
     ]
     if not late:
         return None
     odd = max(late, key=times.__getitem__)
-    everyone = [*finished, *(seconds for each, seconds in times.items() if each not in done)]
     # The quick tasks finish first, and a job may move on to larger ones. Then slow is not rare.
     slow = sum(seconds >= min(limit, times[odd] / 2) for seconds in everyone)
-    if slow > min(most_outliers(len(everyone)), max(2, len(everyone) // 100)):
+    if slow > most:
         return None
     place = _main_place(odd)
     if odd.subtask.actor_id:
@@ -77,7 +78,7 @@ def _find_in(profile: ProfileData, activities: list[Activity]) -> Finding | None
     )
     if len(late) > 1:
         message += f" So too: {listed([each for each in late if each is not odd])}."
-    seen = {frame for each in activities if each not in late for its in each.places for frame in its.frames}
+    seen = {frame for its in survey.places_of([*{*activities} - {*late}]) for frame in its.frames}
     at = next((at for at in place.path if seen and at.frame not in seen), place.path[-1])
     figures = {"run_seconds": times[odd], "usual_seconds": median_low(finished), "share": share}
     figures |= {"peers": siblings, "subtasks": len(late), "seconds": (times[odd] - usual) * _calls(odd)}
@@ -121,6 +122,7 @@ def _is_excused(place: Place) -> bool:
 def _main_place(activity: Activity) -> Place:
     """The top line of the top function."""
     functions: Counter[int] = Counter()
-    for place, count in activity.places.items():
+    places = activity.places
+    for place, count in places.items():
         functions[place.path[-1].frame] += count
-    return max(activity.places, key=lambda place: (functions[place.path[-1].frame], activity.places[place]))
+    return max(places, key=lambda place: (functions[place.path[-1].frame], places[place]))

@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from statistics import median_high, median_low
+from functools import cached_property
+from itertools import compress
 
-from coordinator.findings.survey import Activity
+import numpy as np
+
+from coordinator.findings.survey import Activity, Survey
+from coordinator.profile.columns import Array
 from coordinator.profile.model import ProfileData
 
 LEAST_SAMPLES = 10
@@ -26,42 +30,62 @@ def listed(activities: Collection[Activity]) -> str:
     return ", ".join(each.name for each in first) + f" and {more:,} more" * bool(more)
 
 
+class Team:
+    """Subtasks of one vertex that are compared. A part of it is a mask over `members`."""
+
+    def __init__(self, survey: Survey, members: Sequence[Activity]) -> None:
+        self.survey = survey
+        self.members = members
+        self.samples = np.array([each.samples for each in members], np.int64)
+        self.only_places = np.array([each.only_place for each in members], np.int64)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def part(self, mask: Array) -> list[Activity]:
+        return [self.members[at] for at in np.flatnonzero(mask).tolist()]
+
+    def may_be_a_phase(self, odd: Activity, peers: Array, excess: float) -> bool:
+        """Whether `odd` could spend that much more of the window somewhere just for its age."""
+        began = _began(self.survey.profile, odd)
+        if began is None:
+            return False
+        if 2 * peers.sum() < len(odd.vertex.subtasks) - 1:
+            return True  # most came and went, so these few are together by chance
+        offsets = np.sort(np.abs(self._beginnings[peers & ~np.isnan(self._beginnings)] - began))
+        if 2 * len(offsets) < peers.sum():
+            return False
+        typical = offsets[(len(offsets) - 1) // 2]
+        if typical <= _SAME_AGE * (odd.end - began):
+            return False
+        started_together = typical <= max(_OVERLAP * odd.seconds, _WORKER_START_SECONDS)
+        return not started_together or bool(excess - offsets[0] / odd.seconds < _UNEXPLAINED)
+
+    @cached_property
+    def _beginnings(self) -> Array:
+        return np.array([_began(self.survey.profile, each) for each in self.members], float)
+
+
 def side_by_side(activities: Sequence[Activity]) -> list[Activity]:
     """Those that were there for the same stretch of the window, or none if most came and went."""
     sampled = [each for each in activities if each.samples >= LEAST_SAMPLES]
     if len(sampled) < 2:
         return []
-    start, end = median_low(each.start for each in sampled), median_high(each.end for each in sampled)
-    together = [
-        each
-        for each in sampled
-        if min(each.end, end) - max(each.start, start)
-        >= _OVERLAP * (max(each.end, end) - min(each.start, start))
-    ]
+    starts, ends = np.array([each.start for each in sampled]), np.array([each.end for each in sampled])
+    start, end = np.quantile(starts, 0.5, method="lower"), np.quantile(ends, 0.5, method="higher")
+    shared, either = (
+        np.minimum(ends, end) - np.maximum(starts, start),
+        np.maximum(ends, end) - np.minimum(starts, start),
+    )
+    together = list(compress(sampled, (shared >= _OVERLAP * either).tolist()))
     return together if len(together) >= max(2, 0.6 * len(sampled)) else []
-
-
-def may_be_a_phase(profile: ProfileData, odd: Activity, peers: Sequence[Activity], excess: float) -> bool:
-    """Whether `odd` could spend that much more of the window somewhere just for its age."""
-    began = _began(profile, odd)
-    if began is None:
-        return False
-    if 2 * len(peers) < len(odd.vertex.subtasks) - 1:
-        return True  # most came and went, so these few are together by chance
-    offsets = [abs(start - began) for peer in peers if (start := _began(profile, peer)) is not None]
-    if 2 * len(offsets) < len(peers):
-        return False
-    typical = median_low(offsets)
-    if typical <= _SAME_AGE * (odd.end - began):
-        return False
-    started_together = typical <= max(_OVERLAP * odd.seconds, _WORKER_START_SECONDS)
-    return not started_together or excess - min(offsets) / odd.seconds < _UNEXPLAINED
 
 
 def _began(profile: ProfileData, activity: Activity) -> float | None:
     """Seconds into the window at which its main call began. None for an actor that takes many calls."""
-    longest = max(activity.call_seconds, default=0.0)
+    call_seconds = activity.call_seconds
+    longest = max(call_seconds, default=0.0)
     if 2 * longest <= activity.seconds:
         return None
-    started = activity.subtask.attempts[activity.call_seconds.index(longest)].started
+    started = activity.subtask.attempts[call_seconds.index(longest)].started
     return activity.start if started is None else started - profile.started

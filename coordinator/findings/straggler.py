@@ -12,14 +12,15 @@ A subtask is named only when all of this holds:
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from statistics import fmean
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import NamedTuple
 
 from coordinator.findings.finding import Finding
-from coordinator.findings.peers import listed, may_be_a_phase, most_outliers, side_by_side
+from coordinator.findings.peers import Team, listed, most_outliers, side_by_side
 from coordinator.findings.shares import Region, Shares, regions
 from coordinator.findings.survey import Activity, Survey
+from coordinator.profile.columns import Array
 from coordinator.profile.places import Place, Wait
 from coordinator.profile.stacks import Location
 from coordinator.profile.wording import counted
@@ -37,7 +38,6 @@ _TIMES = 1.7
 _TIMES_WHEN_STARVED = 2.5
 _FALSE_ALARMS = 1e-3  # per vertex, from sampling noise
 _DEVIATIONS = 5.0
-_SUSPECTS = 16
 _AHEAD_SAMPLES = 5
 
 
@@ -48,7 +48,7 @@ def find(survey: Survey) -> Iterator[Finding]:
                 each for each in side_by_side(activities) if each.seconds >= 0.6 * (each.end - each.start)
             ]
             if len(team) >= 2:
-                yield from _find_in(survey, team)
+                yield from _find_in(Team(survey, team))
 
 
 def advice(activity: Activity) -> str:
@@ -64,95 +64,120 @@ def _is_starved(activity: Activity) -> bool:
     return usage.queued > usage.user + usage.system
 
 
-def _find_in(survey: Survey, team: list[Activity]) -> Iterator[Finding]:
+class _Suspect(NamedTuple):
+    """The member that spends most in a region, if it stands out there."""
+
+    region: Region
+    odd: Activity
+    outliers: frozenset[Activity]  # with `odd`
+    peers: Array
+    share: float
+    usual: float  # the peers' share
+    gap: float  # to the team's mean
+
+
+def _find_in(team: Team) -> Iterator[Finding]:
     shares = Shares(team)
-    means, leaders = shares.mean(team), shares.leaders()
-    gaps = {region: most - means[region] for region, (most, _) in leaders.items()}
+    # Nobody stands out where the team's mean is this high, even if all the outliers are always there.
+    few = most_outliers(len(team)) / len(team)
+    ceiling = few + (1 - few) * min(1 / _TIMES, 1 - _EXCESS_AT_BARRIER)
+    floor = _EXCESS_AT_BARRIER / len(team)
+    open_regions = [region for region, mean in shares.mean().items() if floor <= mean <= ceiling]
+    suspects = filter(None, (_suspect(team, *each) for each in shares.columns(open_regions)))
     named: set[Activity] = set()
+    whereabouts = cache(partial(_where_peers_are, shares))
     # Functions come before their lines.
-    for region in sorted(gaps, key=lambda each: _AS_GOOD * isinstance(each, tuple) - gaps[each])[:_SUSPECTS]:
-        if 2 * gaps[region] < _EXCESS_AT_BARRIER:
-            continue
-        _, odd = leaders[region]
-        if odd not in named and (verdict := _judge(survey, team, shares, region, odd)):
-            named.update(verdict[1])
-            yield verdict[0]
+    for each in sorted(suspects, key=lambda each: _AS_GOOD * isinstance(each.region, tuple) - each.gap):
+        if each.odd not in named and (
+            finding := _judge(team, shares, each, whereabouts(each.odd, each.outliers))
+        ):
+            named.update(each.outliers)
+            yield finding
 
 
-def _judge(
-    survey: Survey, team: list[Activity], shares: Shares, region: Region, odd: Activity
-) -> tuple[Finding, set[Activity]] | None:
-    column = shares.within(region)
-    share = column[odd]
-    halfway = (share + fmean(column[each] for each in team if each is not odd)) / 2
-    outliers = {each for each, its in column.items() if its > halfway + (share - halfway) / 2} | {odd}
-    peers = [each for each in team if each not in outliers]
-    if len(outliers) > most_outliers(len(team)) or not _stands_out(odd, peers, column):
+def _suspect(team: Team, region: Region, column: Array) -> _Suspect | None:
+    leader = int(column.argmax())
+    odd, share = team.members[leader], float(column[leader])
+    halfway = (share + (column.sum() - share) / (len(team) - 1)) / 2
+    peers = column <= halfway + (share - halfway) / 2
+    peers[leader] = False
+    if (~peers).sum() > most_outliers(len(team)):
         return None
-    usual = fmean(column[each] for each in peers)
-    its_shares, peer_shares = shares.of(odd), shares.mean(peers)
-    instead = max(peer_shares, key=lambda each: peer_shares[each] - its_shares.get(each, 0.0))
-    theirs, there = peer_shares[instead], shares.within(instead)
-    if sum(there[each] >= theirs / 3 for each in peers) < 0.8 * len(peers):
+    if not _stands_out(odd, share, column[peers], int(team.samples[peers].sum())):
         return None
-    place, their_place = _main_place([odd], region), _main_place(peers, instead)
+    usual, gap = float(column[peers].mean()), share - float(column.mean())
+    return _Suspect(region, odd, frozenset(team.part(~peers)), peers, share, usual, gap)
+
+
+class _Whereabouts(NamedTuple):
+    its_shares: dict[Region, float]
+    peer_shares: dict[Region, float]
+    instead: Region  # where the peers are most that the odd one is not
+    there: Array  # each member's share in that
+    their_place: Place
+
+
+def _where_peers_are(shares: Shares, odd: Activity, outliers: frozenset[Activity]) -> _Whereabouts:
+    its, theirs = shares.of(odd), shares.mean(without=list(outliers))
+    instead = max(theirs, key=lambda each: round(theirs[each] - its[each], 9))
+    [(_, there)] = shares.columns([instead])
+    return _Whereabouts(its, theirs, instead, there, shares.main_place(instead, without=list(outliers)))
+
+
+def _judge(team: Team, shares: Shares, suspect: _Suspect, whereabouts: _Whereabouts) -> Finding | None:
+    region, odd, outliers, peers, share, usual, _ = suspect
+    its_shares, peer_shares, instead, there, their_place = whereabouts
+    theirs, peer_count = peer_shares[instead], len(team) - len(outliers)
+    if (there[peers] >= theirs / 3).mean() < 0.8:
+        return None
+    place = shares.main_place(region, odd)
     its_wait, their_wait = place.waits_for(their_place), their_place.waits_for(place)
     if its_wait > their_wait or their_wait is Wait.INPUT:
         return None
     at_barrier = their_wait > its_wait
     if not at_barrier:
-        absent = theirs >= 0.4 and there[odd] <= 0.15 * theirs
+        absent = theirs >= 0.4 and its_shares[instead] <= 0.15 * theirs
         alone = share >= _NEARLY_ALL and usual <= _NEXT_TO_NONE
         # Two long lines of one function are more likely two phases than a culprit and a barrier.
-        phases = place.frames == their_place.frames and all(len(each.places) == 1 for each in peers)
-        if len(peers) < 2 or share - usual < _EXCESS_OTHERWISE or not (absent or alone) or phases:
+        phases = place.frames == their_place.frames and (team.only_places[peers] >= 0).all()
+        if peer_count < 2 or share - usual < _EXCESS_OTHERWISE or not (absent or alone) or phases:
             return None
-        if may_be_a_phase(survey.profile, odd, peers, share - usual) or _is_ahead(
-            survey, odd, region, instead
-        ):
+        if team.may_be_a_phase(odd, peers, share - usual) or _is_ahead(team.survey, odd, region, instead):
             return None
     at = _outermost(place, region, its_shares, peer_shares)
     message = (
         f"{odd.name} spends {share:.0%} of its time in {place.chain}, against {usual:.0%} for"
-        f" {counted(len(peers), 'peer')} in {odd.key}, which {'wait' if at_barrier else 'are'} in"
+        f" {counted(peer_count, 'peer')} in {odd.key}, which {'wait' if at_barrier else 'are'} in"
         f" {their_place.phrase} instead ({theirs:.0%}). {advice(odd)}"
     )
     if len(outliers) > 1:
         message += f" So too: {listed(outliers - {odd})}."
-    figures = {"share": share, "peer_share": usual, "peers": len(peers), "subtasks": len(outliers)}
+    figures = {"share": share, "peer_share": usual, "peers": peer_count, "subtasks": len(outliers)}
     figures["seconds"] = (share - usual) * odd.seconds
-    return odd.finding("straggler", place, at, message, **figures), outliers
+    return odd.finding("straggler", place, at, message, **figures)
 
 
-def _stands_out(odd: Activity, peers: Sequence[Activity], column: dict[Activity, float]) -> bool:
-    values = [column[each] for each in peers]
-    share, usual = column[odd], fmean(values)
+def _stands_out(odd: Activity, share: float, values: Array, samples: int) -> bool:
+    """`values` are the peers' shares, and `samples` the sum of their samples."""
+    usual, peers = float(values.mean()), len(values)
     # Where cores are short, equal work takes unequal time.
     times = _TIMES_WHEN_STARVED if _is_starved(odd) else _TIMES
     if share - usual < _EXCESS_AT_BARRIER or share < times * usual:
         return False
-    samples = sum(each.samples for each in peers)
     # Chernoff's bound for so many samples in the region, and for so few of the peers'.
     pooled = (share * odd.samples + usual * samples) / (odd.samples + samples)
     surprise = odd.samples * _divergence(share, pooled) + samples * _divergence(usual, pooled)
-    if surprise < math.log((len(peers) + 1) / _FALSE_ALARMS):
+    if surprise < math.log((peers + 1) / _FALSE_ALARMS):
         return False
     # Long phases make samples depend on each other, which shows as scatter beyond that noise.
-    scatter = sum((value - usual) ** 2 for value in values) / max(1, len(peers) - 1)
-    noise = usual * (1 - usual) * len(peers) / samples
+    scatter = float(((values - usual) ** 2).sum()) / max(1, peers - 1)
+    noise = usual * (1 - usual) * peers / samples
     return (share - usual) ** 2 >= _DEVIATIONS**2 * (scatter - noise)
 
 
 def _divergence(seen: float, expected: float) -> float:
     pairs = (seen, expected), (1 - seen, 1 - expected)
     return sum(part * math.log(part / whole) for part, whole in pairs if part > 1e-9)
-
-
-def _main_place(activities: Sequence[Activity], region: Region) -> Place:
-    counts: Counter[Place] = Counter()
-    for activity in activities:
-        counts.update(activity.places)
-    return next(place for place, _ in counts.most_common() if region in regions(place))
 
 
 def _outermost(

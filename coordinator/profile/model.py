@@ -8,11 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from coordinator.profile.columns import Array, Columns, Rows
 from coordinator.profile.pending import Pending
+from coordinator.profile.places import Places
 from coordinator.profile.stacks import StackTable
 from rayflame_workers.protocol import SLOT_SECONDS, Effort, NodeUsage, Problem
 
@@ -153,6 +155,34 @@ class Vertex:
         return usage_of(self.tracks)
 
 
+class Owners:
+    """Whose each track is. The arrays go by track number, and hold indexes into the lists."""
+
+    def __init__(self, vertices: dict[str, Vertex]) -> None:
+        self.subtasks = [(key, vertex, each) for key, vertex in vertices.items() for each in vertex.subtasks]
+        self.attempts: list[Attempt] = []
+        tracks: list[Track] = []
+        subtask_of: list[int] = []
+        attempt_of: list[int] = []
+        for position, (_, _, subtask) in enumerate(self.subtasks):
+            for attempt in subtask.attempts:
+                tracks += attempt.tracks
+                attempt_of += [len(self.attempts)] * len(attempt.tracks)
+                self.attempts.append(attempt)
+            tracks += subtask.unattributed
+            attempt_of += [-1] * len(subtask.unattributed)
+            subtask_of += [position] * (len(tracks) - len(subtask_of))
+        order = np.argsort(numbers_of(tracks))
+        self.tracks = [tracks[at] for at in order.tolist()]
+        self.subtask, self.attempt = (np.array(each, np.int64)[order] for each in (subtask_of, attempt_of))
+        sizes = [len(vertex.subtasks) for vertex in vertices.values()]
+        self.vertex = np.repeat(np.arange(len(sizes)), sizes)[self.subtask]
+
+    def attempt_of(self, track: Track) -> Attempt | None:
+        position = int(self.attempt[track.number])
+        return self.attempts[position] if position >= 0 else None
+
+
 @dataclass(slots=True)
 class Node:
     """What one node reported about its machine and about its sampler."""
@@ -192,6 +222,14 @@ class ProfileData:
     @property
     def tracks(self) -> list[Track]:
         return [track for vertex in self.vertices.values() for track in vertex.tracks]
+
+    @cached_property
+    def places(self) -> Places:
+        return Places(self.stacks)
+
+    @cached_property
+    def owners(self) -> Owners:
+        return Owners(self.vertices)
 
     def adopt(self, columns: Columns, tracks: Sequence[Track]) -> None:
         """Makes `tracks`, which are all of this profile's, the views of `columns` in that order."""

@@ -7,10 +7,14 @@ where a frame's name says so.
 from __future__ import annotations
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
+import numpy as np
+
+from coordinator.profile.columns import Array
 from coordinator.profile.stacks import Location, StackTable
 from rayflame_workers.protocol import Frame
 from rayflame_workers.ray_private import names
@@ -48,6 +52,7 @@ class Place:
     path: tuple[Location, ...]  # the user's own frames, root first. Without any, just the leaf
     outside: tuple[int, ...]  # the frame that the innermost of them calls, then any that name a wait
     is_own: bool
+    number: int  # in `Places.all`
 
     @property
     def frame(self) -> Frame:
@@ -105,15 +110,29 @@ class Place:
         return max(waits, default=Wait.NOTHING)
 
 
-class Places(dict[int, Place]):
-    """Stack index -> place, worked out on first use."""
+class Places:
+    """The place of each stack of a table."""
 
     def __init__(self, table: StackTable) -> None:
         self._table = table
-        self._known: dict[tuple[tuple[Location, ...], tuple[int, ...]], Place] = {}
         self._waiting = {index for index, frame in enumerate(table.frames) if _wait_of(frame)}
+        known: dict[tuple[tuple[Location, ...], tuple[int, ...], bool], int] = {}
+        numbers = [known.setdefault(self._reduce(stack), len(known)) for stack in range(len(table.stacks))]
+        self.all = [Place(table, *fields, number) for fields, number in known.items()]
+        self.numbers = np.array(numbers, np.int64)  # by stack: the index into `all`
+        self.are_own = np.array([place.is_own for place in self.all], bool)[self.numbers]  # by stack
 
-    def __missing__(self, stack: int) -> Place:
+    def __getitem__(self, stack: int) -> Place:
+        return self.all[int(self.numbers[stack])]
+
+    def named(self, amounts: Array) -> Counter[Place]:
+        """From an amount for each place."""
+        used = np.flatnonzero(amounts)
+        return Counter(
+            dict(zip(map(self.all.__getitem__, used.tolist()), amounts[used].tolist(), strict=True))
+        )
+
+    def _reduce(self, stack: int) -> tuple[tuple[Location, ...], tuple[int, ...], bool]:
         shown = self._table.shown(stack)
         depths = self._own_depths(shown)
         named = [depth for depth in depths if not self._is_comprehension(shown[depth])] or depths
@@ -121,10 +140,7 @@ class Places(dict[int, Place]):
         below = [at.frame for at in shown[depths[-1] + 1 :]] if depths else []
         called = [frame for frame in below if not self._is_decorator(frame)][:1] or below[:1]
         outside = (*called, *(frame for frame in below if frame in self._waiting and frame not in called))
-        if (path, outside) not in self._known:
-            self._known[path, outside] = Place(self._table, path, outside, bool(depths))
-        self[stack] = self._known[path, outside]
-        return self[stack]
+        return path, outside, bool(depths)
 
     def _is_comprehension(self, at: Location) -> bool:
         """Before 3.12 these have frames, but their author sees one function."""

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 from coordinator.profile.flame import HTTP_DEPTH, Tree, flame_tree
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track
-from coordinator.profile.places import Places
 from coordinator.profile.select import weigh_stacks
 from coordinator.profile.stacks import Location
 from coordinator.profile.wording import counted, harmless
@@ -72,7 +71,7 @@ class Dump:
     def __init__(self, profile: ProfileData) -> None:
         self._table = profile.stacks
         self._weights = weigh_stacks(profile.tracks, None)
-        self._places = Places(profile.stacks)
+        self._places = profile.places
         self._groups: dict[tuple[tuple[Location, ...], bool, bool], Group] = {}
         self.taken = profile.started
         self.problems = list(profile.problems)

@@ -140,6 +140,7 @@ def test_work_that_waits_for_its_own_busy_threads_is_not_stuck(job):
     helper = job.add(job.noisy({COMPUTE: 1}), name="helper", usage=Usage(user=4)).tracks[0]
     helper.role = "thread"
     job.vertex().subtasks[0].unattributed.append(helper)
+    del job.data.vertices["helper"]
     assert named(job) == [("straggler", 0)]
 
 
