@@ -15,6 +15,7 @@ import ray
 from rayflame_workers import cpython, protocol
 from rayflame_workers.attribution import tagger
 from rayflame_workers.attribution.process import Abilities
+from rayflame_workers.attribution.waits import check_waits
 from rayflame_workers.ray_private import core_layout
 from rayflame_workers.ray_private.cluster import Cluster
 from rayflame_workers.ray_private.records import NodeRecord
@@ -37,7 +38,7 @@ class Agent:
         self._works = Works(cluster, survey)
         loop = Loop(time.monotonic, time.thread_time)
         self._processes = Processes(lambda: survey.members, loop.clock)
-        self._processes.abilities = _check_self()
+        self._processes.abilities = _check_waits(_check_self())
         self._sampler = Sampler(loop, self._processes, time.process_time, random.Random())
         self._is_verified = False
         self._rounds: dict[str, Round] = {}
@@ -94,6 +95,13 @@ class Agent:
         self._ended_early.add(stream)  # in case this call overtook `sample`
         if round_ := self._rounds.get(stream):
             self._sampler.finish(round_)
+
+
+def _check_waits(abilities: Abilities) -> Abilities:
+    try:
+        return abilities._replace(reference=check_waits())
+    except cpython.ReadError as error:
+        return abilities._replace(waits_fault=str(error))
 
 
 def _check_self() -> Abilities:

@@ -41,6 +41,8 @@ FIELDS = {
     "code_instructions": {11: "PyCodeObject, co_code_adaptive"},
     "generator_frame": {10: "PyGenObject, gi_frame", 11: "PyGenObject, gi_iframe"},
     "type_shared_keys": {10: "PyHeapTypeObject, ht_cached_keys"},
+    "tuple_items": {10: "PyTupleObject, ob_item"},
+    "interpreter_collecting": {10: "PyInterpreterState, gc.collecting"},
 }
 SIZES = {"ascii_data": "PyASCIIObject", "compact_data": "PyCompactUnicodeObject"}
 HEADERS = ["runtime", "interp", "frame", "interpframe"]

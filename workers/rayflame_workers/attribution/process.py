@@ -7,17 +7,19 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from rayflame_workers.attribution.tagger import Tagger
+from rayflame_workers.attribution.waits import Waits
 from rayflame_workers.cpython import (
     Denied,
     Gone,
     NotPython,
     ProcessReader,
     ReadError,
+    Shape,
     Stack,
     Thread,
     Unsupported,
 )
-from rayflame_workers.protocol import Problem
+from rayflame_workers.protocol import NO_WAIT, Problem, Wait
 from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.core_layout import CoreLayout
 from rayflame_workers.ray_private.records import WorkerRecord
@@ -26,7 +28,8 @@ from rayflame_workers.readers.calls import Call
 from rayflame_workers.readers.opaque import OpaqueReader
 from rayflame_workers.readers.permission import explain_denial
 
-REMARKS = ("sampled_inside", "no_awaiting")  # problems of a process that can be sampled all the same
+# The problems of a process that can be sampled all the same.
+REMARKS = ("sampled_inside", "no_awaiting", "no_waits")
 _REOPEN_SECONDS = 1.0
 _SILENT_HOOK_SECONDS = 0.5
 _SAMPLED_INSIDE = Problem("sampled_inside", f"The worker hook sampled from inside. {inside.LIMITS}")
@@ -39,11 +42,14 @@ class Abilities(NamedTuple):
     layout: CoreLayout | None = None
     reader_fault: str = ""
     layout_fault: str = ""
+    reference: Shape | None = None  # of an `ObjectRef`
+    waits_fault: str = ""
 
 
 class Coroutine(NamedTuple):
     stack: Stack
     call: Call | None
+    wait: Wait = NO_WAIT
 
 
 class Process:
@@ -62,6 +68,7 @@ class Process:
         self.training_function = ""
         self._abilities = abilities
         self._tagger: Tagger | None = None
+        self._waits: Waits | None = None
         self._last_read: float | None = None
         self._open_at = 0.0
         self._if_hook_is_silent: Problem | None = None
@@ -94,9 +101,14 @@ class Process:
             elif self._learn_from_name(thread.name):
                 return self.read()
         self._last_read = now
+        if self._waits:
+            changed = [*changed, *self._waits.note(changed)]
         for watcher in self.watchers:
             watcher.update(changed)
         return True
+
+    def wait_of(self, thread: Thread) -> Wait:
+        return self._waits.of_thread(thread) if self._waits else NO_WAIT
 
     def _learn_from_name(self, name: str) -> bool:
         """Says whether the process must be read anew."""
@@ -128,7 +140,8 @@ class Process:
             with suppress(ReadError):
                 if task := self.reader.suspended(handle):
                     call = self._tagger.context_call(task.context) if task.context else None
-                    return Coroutine(task.stack, call)
+                    wait = self._waits.of_task(task.address, task.stack) if self._waits else NO_WAIT
+                    return Coroutine(task.stack, call, wait)
         return None
 
     def open(self) -> ProcessReader | inside.InsideReader | OpaqueReader | None:
@@ -153,10 +166,13 @@ class Process:
         return self.reader
 
     def _open_outside(self) -> None:
-        layout, reader_fault, layout_fault = self._abilities
+        layout, reader_fault, layout_fault, reference, waits_fault = self._abilities
         if reader_fault:
             raise Unsupported(reader_fault)
         self.reader = reader = ProcessReader(self.pid)
+        self._waits = Waits(reader, reference) if reference else None
+        if waits_fault:
+            self.problem = Problem("no_waits", f"What threads wait for cannot be read: {waits_fault}.")
         if self.root is not self or self.executor.is_driver:
             return
         if layout:
@@ -174,7 +190,7 @@ class Process:
         except ReadError:
             self.problem = otherwise
             return
-        self.problem = _SAMPLED_INSIDE
+        self.problem, self._waits = _SAMPLED_INSIDE, None
         message = (
             f"Samples of process {self.pid} are missing: it is sampled from inside, and its hook gave no "
             f"answer for over {_SILENT_HOOK_SECONDS} s, as happens while C code holds the GIL."
@@ -189,4 +205,4 @@ class Process:
             for watcher in self.watchers:
                 watcher.update(self.reader.threads)
             self.reader.close()
-        self.reader = self._tagger = self.call = self._last_read = None
+        self.reader = self._tagger = self._waits = self.call = self._last_read = None

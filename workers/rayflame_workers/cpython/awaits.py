@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 from .calls import MAX_DEPTH, CallTree
@@ -27,6 +28,8 @@ _FRAME_STATE_310, _VALUE_STACK_310, _BYTECODE_310, _YIELD_FROM_310 = 108, 64, 48
 class Hop(NamedTuple):
     frame: tuple[Code, int] | None
     awaited: int
+    address: int = 0  # of the frame and of its code, unless it is Cython's
+    code: int = 0
 
 
 class _Kind(NamedTuple):
@@ -45,16 +48,18 @@ class Awaits:
         return kind is not None and kind.is_at_rest(coroutine)
 
     def chain(self, awaitable: int) -> Stack:
-        frames: list[tuple[Code, int]] = []
+        frames = tuple(islice((hop.frame for hop in self.hops(awaitable) if hop.frame), MAX_DEPTH + 1))
+        return self._tree.intern(frames[:MAX_DEPTH], cut=len(frames) > MAX_DEPTH)
+
+    def hops(self, awaitable: int) -> Iterator[Hop]:
         seen: set[int] = set()
-        while awaitable and len(frames) <= MAX_DEPTH and (kind := self._kind(awaitable)):
+        while awaitable and (kind := self._kind(awaitable)):
             if awaitable in seen or len(seen) > 4 * MAX_DEPTH or not kind.is_at_rest(awaitable):
                 raise ReadError("the task moved on during the read")
             seen.add(awaitable)
-            frame, awaitable = kind.hop(awaitable)
-            if frame:
-                frames.append(frame)
-        return self._tree.intern(tuple(frames[:MAX_DEPTH]), cut=len(frames) > MAX_DEPTH)
+            hop = kind.hop(awaitable)
+            yield hop
+            awaitable = hop.awaited
 
     def _kind(self, awaitable: int) -> _Kind | None:
         address = self._objects.type_of(awaitable)
@@ -117,7 +122,10 @@ class Awaits:
         _, code, instruction, module_globals, _ = self._shapes.frame(header, 0)
         code &= ~1
         frame = codes.frame(codes.at(code, module_globals), instruction)
-        return Hop(frame, self._stack_top(address) if self._delegates(address, code, instruction) else 0)
+        delegates = self._delegates(address, code, instruction)
+        return Hop(
+            frame, self._memory.pointer(self.stack_end(address) - 8) & ~1 if delegates else 0, address, code
+        )
 
     def _delegates(self, frame: int, code: int, instruction: int) -> bool:
         """Whether the frame rests in `await` or `yield from`, and not at its start or a plain `yield`."""
@@ -130,10 +138,11 @@ class Awaits:
         # From 3.13 the state has said it. Before, the argument of the next instruction, RESUME, does.
         return minor >= 13 or memory.read(instruction + 3, 1)[0] >= 2
 
-    def _stack_top(self, frame: int) -> int:
+    def stack_end(self, frame: int) -> int:
+        """The address just past the values that a suspended frame is working on."""
         pointer, layout = self._memory.pointer, self._layout
         top = pointer(frame + layout.frame_stack_top)
         if layout.minor < 14:  # a count, not an address
             values = pointer(frame + _VALUE_STACK_310) if layout.minor == 10 else frame + layout.frame_locals
             top = values + 8 * (top & 0xFFFFFFFF)
-        return pointer(top - 8) & ~1
+        return top

@@ -86,6 +86,13 @@ class ThreadClock:
             thread.cpu_ns, thread.queued_ns = int(cpu_ns), int(queued_ns)
         return True
 
+    def has_run(self) -> bool:
+        """Whether a thread that was asleep at the last update has had a core since."""
+        return self._schedstat.read() != self._times
+
+    def system_call(self) -> bytes:
+        return self._syscall.read()
+
     def state(self) -> RunState:
         stat = self._stat.read()
         at = stat.rfind(b")") + 2

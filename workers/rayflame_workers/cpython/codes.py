@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from .errors import ReadError
 from .layout import OBJECT_SIZE, OBJECT_TYPE, record
@@ -12,8 +13,14 @@ from .objects import Objects
 from .samples import Code
 
 _RESUMABLE = 0x20 | 0x80 | 0x200  # generator, coroutine, asynchronous generator
+_VARIABLES_310 = (72, 88, 80)  # the names of plain ones, of cells and of captured ones
 _MAX_CODES = 2048
 _MAX_LINE_TABLE_BYTES = 1 << 20
+
+
+class Variables(NamedTuple):
+    slots: dict[str, int]
+    total: int
 
 
 @dataclass(slots=True, eq=False)
@@ -27,6 +34,8 @@ class RemoteCode:
     size: int
     prologue: int  # a frame that has not passed this offset is hidden from Python, and so from us
     stale: bool = False
+    variables: Variables | None = None
+    callables: dict[int, int] | None = None  # see `Callees`
     frames: dict[int, tuple[Code, int]] = field(default_factory=dict)
 
 
@@ -35,6 +44,7 @@ class Codes:
         self._objects = objects
         self._layout = layout = objects.layout
         self._known: dict[int, RemoteCode] = {}
+        self._functions: dict[int, RemoteCode] = {}  # met without a frame, and so without their module
         self._table_bytes = 0
         self.generation = 0  # rises with each code object read
         self._unpack, self._size = record(
@@ -58,6 +68,30 @@ class Codes:
         self.generation += 1
         self._table_bytes += len(code.line_table)
         return code
+
+    def last_seen_at(self, address: int) -> Code | None:
+        """Unchecked, so only for the frames of a stack that has just been read."""
+        known = self._known.get(address)
+        if known is None and address and self._objects.type_name(self._objects.type_of(address)) == "code":
+            return self._read(address, 0, reused=False).code
+        return known.code if known else None
+
+    def variables(self, address: int) -> Variables:
+        """Where the frames of this code keep each variable."""
+        code = self._known.get(address) or self._functions.get(address)
+        if code is None or not self.is_current(code):
+            if len(self._functions) >= _MAX_CODES:
+                self._functions.clear()
+            code = self._functions[address] = self._read(address, 0, reused=False)
+        if code.variables is None:
+            memory, layout = self._objects.memory, self._layout
+            names: list[str] = []
+            for offset in _VARIABLES_310 if layout.minor == 10 else [layout.code_filename - 16]:
+                listed = memory.pointer(address + offset)
+                items = memory.pointers(listed + layout.tuple_items, memory.pointer(listed + OBJECT_SIZE))
+                names += map(self._objects.text, items)
+            code.variables = Variables({name: slot for slot, name in enumerate(names)}, len(names))
+        return code.variables
 
     def is_current(self, code: RemoteCode) -> bool:
         code.stale = code.stale or not code.witness.holds(self._objects.memory)

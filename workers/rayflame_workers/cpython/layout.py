@@ -56,6 +56,8 @@ class Layout:
     ascii_data: int
     compact_data: int
     type_shared_keys: int
+    tuple_items: int
+    interpreter_collecting: int  # after the counts of finished collections
     # None where the version has no such thing.
     thread_tid: int | None = None
     thread_chunk: int | None = None  # followed by the top and the limit of the data stack
@@ -89,6 +91,8 @@ _V310 = Layout(
     ascii_data=48,
     compact_data=72,
     type_shared_keys=872,
+    tuple_items=24,
+    interpreter_collecting=816,
 )
 _V311 = replace(
     _V310,
@@ -117,6 +121,7 @@ _V311 = replace(
     code_line_table=136,
     code_instructions=184,
     generator_frame=80,
+    interpreter_collecting=848,
 )
 _V312 = replace(
     _V311,
@@ -140,6 +145,7 @@ _V312 = replace(
     ascii_data=40,
     compact_data=56,
     type_shared_keys=880,
+    interpreter_collecting=312,
 )
 _TABLES = {10: _V310, 11: _V311, 12: _V312}
 
@@ -163,6 +169,8 @@ _PUBLISHED = {
     "code_line_table": (38, 43),
     "code_first_line": (39, 44),
     "code_instructions": (43, 48),
+    "interpreter_gc": (10, 11),
+    "gc_collecting": (72, 82),
 }
 
 
@@ -173,7 +181,7 @@ def layout_of(version: tuple[int, int, int], memory: Memory, runtime: int) -> La
         raise Unsupported(f"Python {name} is not among the versions that can be read, 3.10 to 3.14")
     if minor in _TABLES:
         return _TABLES[minor]
-    words = memory.pointers(runtime, 64)
+    words = memory.pointers(runtime, 96)
     offsets: dict[str, Any] = {field: words[at[minor - 13]] for field, at in _PUBLISHED.items()}
     if words[0].to_bytes(8, "little") != b"xdebugpy" or max(offsets.values()) > 1 << 16:
         raise Unsupported(f"Python {name} does not describe its own layout in the known way")
@@ -184,6 +192,8 @@ def layout_of(version: tuple[int, int, int], memory: Memory, runtime: int) -> La
     offsets["runtime_interpreter"] = newest_interpreter + 8
     offsets["runtime_main_thread"] = newest_interpreter + 24
     offsets["thread_context"] = offsets["thread_chunk"] - 24
+    offsets["interpreter_collecting"] = offsets.pop("interpreter_gc") + offsets.pop("gc_collecting")
+    offsets["tuple_items"] = 24 if minor == 13 else 32
     return replace(_V312, minor=minor, cframe_frame=None, **offsets)
 
 

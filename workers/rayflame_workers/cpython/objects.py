@@ -26,6 +26,7 @@ _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _COMPACT, _ASCII = 1 << 5, 1 << 6
 _INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4
 _MODULE_DICT = 16
+_SET_USED = 24  # followed by the mask and the table
 _MAX_TEXT_LENGTH = 1 << 16
 _MAX_ENTRIES = 1 << 17
 _MAX_TYPES = 1024
@@ -38,6 +39,7 @@ class Objects:
         self.layout = runtime.layout
         self._runtime = runtime.address
         self._type_names: dict[int, str] = {}
+        self._spellings: dict[str, int] = {}
         self._modules: dict[str, int] = {}
         self._missing_modules: dict[str, bytes] = {}
 
@@ -96,6 +98,19 @@ class Objects:
         words, width = self._entries(self.memory.pointer(dictionary + 32))
         return dict(zip(words[::3], words[2::3], strict=True)) if width == 3 else {}
 
+    def values(self, keys: int) -> list[int]:
+        """Those of a dict that is not an instance's."""
+        words, width = self._entries(keys)
+        return [value for value in words[width - 1 :: width] if value]
+
+    def set_members(self, address: int) -> list[int]:
+        used, mask, table = self.memory.pointers(address + _SET_USED, 3)
+        if not used:
+            return []
+        words = self.memory.pointers(table, 2 * (mask + 1))
+        # A removed entry has the hash -1.
+        return [key for key, mark in zip(words[::2], words[1::2], strict=True) if key and ~mark % (1 << 64)]
+
     def module_value(self, module: str, name: str) -> int:
         """A global of an imported module, or 0."""
         if module not in self._modules:
@@ -117,7 +132,8 @@ class Objects:
         flags = pointer(kind + TYPE_FLAGS)
         if minor == 10 or not flags & _MANAGED_DICT:
             offset = pointer(kind + TYPE_DICT_OFFSET)
-            return self.lookup(pointer(instance + offset), name) if offset else 0
+            dictionary = offset and pointer(instance + offset)
+            return dictionary and self.lookup(dictionary, name)
         managed = pointer(instance - 24)
         if managed and not managed & 1:
             return self.lookup(managed, name)
@@ -143,7 +159,18 @@ class Objects:
 
     def _find(self, keys: int, split_values: int, name: str) -> int:
         words, width = self._entries(keys)
-        names = words[width - 2 :: width]
+        index = self._index(list(words[width - 2 :: width]), name)
+        if index is None:
+            return 0
+        if not split_values:
+            return words[index * width + width - 1]
+        return self.memory.pointer(split_values + (8 if self.layout.minor >= 13 else 0) + 8 * index)
+
+    def _index(self, names: list[int], name: str) -> int | None:
+        # Names are interned, so the string that spelled this one before most likely does again.
+        known = self._spellings.get(name, -1)
+        if known in names and self._spells(known, name):
+            return names.index(known)
         # The first key alone is tried first, because a module's is `__name__`.
         starts = [0, *range(1, len(names), _KEYS_PER_BATCH)]
         for start, end in zip(starts, [*starts[1:], len(names)], strict=True):
@@ -152,11 +179,9 @@ class Objects:
             lengths = memoryview(self.memory.gather(spans, 8 * len(used))).cast("Q")
             for index, length in zip(used, lengths, strict=True):
                 if length == len(name) and self._spells(names[index], name):
-                    if not split_values:
-                        return words[index * width + width - 1]
-                    header = 8 if self.layout.minor >= 13 else 0
-                    return self.memory.pointer(split_values + header + 8 * index)
-        return 0
+                    self._spellings[name] = names[index]
+                    return index
+        return None
 
     def _spells(self, key: int, name: str) -> bool:
-        return self.memory.read(key + self.layout.ascii_data, len(name)) == name.encode()
+        return self.memory.read(key + self.layout.ascii_data, len(name) + 1) == name.encode() + b"\0"

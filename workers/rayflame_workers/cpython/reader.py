@@ -17,8 +17,10 @@ from collections.abc import Collection
 
 from .awaits import Awaits
 from .calls import CallTree
+from .collector import Collector
 from .contexts import Contexts
 from .errors import Gone, ReadError
+from .inspector import Inspector
 from .layout import GIL_SIZE
 from .memory import Memory
 from .objects import Objects
@@ -75,6 +77,8 @@ class ProcessReader:
         self._turns: deque[Tracker] = deque()
         self._name_turns: deque[Tracker] = deque()
         self._changed: dict[Thread, None] = {}
+        self._collector = Collector(self.memory)
+        self.inspector = Inspector(self._objects, runtime, self._tree, self._trackers)
 
     @property
     def threads(self) -> Collection[Thread]:
@@ -127,7 +131,12 @@ class ProcessReader:
         self._trim()
         if first:  # while what we know of the GIL is fresh
             del due[first]
+            if self._owner:
+                self._collector.look()
             self._look_at(first)
+            if self._owner and self._collector.is_run_by(first.thread, self.threads):
+                first.thread.is_collecting = True
+                self._changed[first.thread] = None
         for tracker in due:
             self._look_at(tracker)
         if time.monotonic() >= self._clock_due:
@@ -145,7 +154,8 @@ class ProcessReader:
         layout = self._runtime.layout
         if interpreter := self._objects.interpreter():
             start = (interpreter if layout.minor >= 12 else self._runtime.address) + layout.gil
-            self._gil = range(start, start + GIL_SIZE)
+            self._gil = self.inspector.gil = range(start, start + GIL_SIZE)
+            self._collector.flag = interpreter + layout.interpreter_collecting
         return bool(self._gil)
 
     def _update_cpu(self) -> None:
@@ -208,7 +218,7 @@ class ProcessReader:
         self.cpu_ns += cpu_ns and thread.cpu_ns - cpu_ns
         self._awake[tracker] = self._changed[thread] = None
         tracker.idle_reads = 0
-        thread.holds_gil = holds_gil
+        thread.holds_gil, thread.is_collecting = holds_gil, False
         try:
             # Asking what a thread waits for is dear, and nobody waits for a GIL that is free or their own.
             may_wait = self._owner and not holds_gil

@@ -49,6 +49,8 @@ class Thread:
     context: int = 0  # address of the current `contextvars.Context`, or 0
     tag: Hashable = None  # the tagger's answer for `stack`
     alive: bool = True
+    is_collecting: bool = False  # garbage
+    address: int = 0  # of its thread state
 
 
 class Suspended(NamedTuple):
@@ -56,6 +58,7 @@ class Suspended(NamedTuple):
 
     stack: Stack  # the await chain, outermost coroutine first
     context: int
+    address: int
 
 
 # The tag of a stack during whose read the tagger's answer changed.

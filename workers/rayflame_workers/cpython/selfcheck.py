@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 import threading
@@ -12,8 +13,12 @@ from contextvars import ContextVar
 from queue import SimpleQueue
 from types import FrameType
 
+from .collector import Collector
 from .errors import Denied, ReadError, Unsupported
+from .memory import Memory
+from .objects import Objects
 from .reader import ProcessReader
+from .runtime import find_runtime
 
 _NAME = "rayflame-self-check"
 _marker: ContextVar[str] = ContextVar(_NAME)
@@ -47,6 +52,22 @@ def self_check() -> None:
         helper.join()
     if seen != expected:
         raise Unsupported(f"the reader misreads its own Python {sys.version}: saw {seen}, not {expected}")
+
+
+def check_collector() -> None:
+    """Raises Unsupported unless the collector's flag is seen set during a collection, and clear after it."""
+    with closing(Memory(os.getpid())) as memory:
+        runtime, collector = find_runtime(memory), Collector(memory)
+        collector.flag = Objects(memory, runtime).interpreter() + runtime.layout.interpreter_collecting
+        during = []
+        gc.callbacks.append(lambda *_: during.append(collector.look()))
+        try:
+            while not during:  # another thread may be collecting
+                gc.collect(0)
+        finally:
+            gc.callbacks.pop()
+        if not all(during) or collector.look():
+            raise Unsupported(f"the garbage collector of Python {sys.version} keeps its flag elsewhere")
 
 
 def _read_thread(ident: int | None) -> list[object]:

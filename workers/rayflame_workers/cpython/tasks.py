@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NamedTuple
 
 from .awaits import Awaits
 from .errors import ReadError, Unsupported
@@ -12,13 +13,18 @@ from .objects import Objects
 from .runtime import find_asyncio_offsets
 from .samples import Suspended
 
-_SET_USED = 24  # followed by the mask and the table
 _REFERENT = 16
-_COROUTINE_BEFORE_CONTEXT = 16
+_WAITER_BEFORE_CONTEXT = 24  # followed by the coroutine
 _MAX_TASK_WORDS = 64
 _MAX_LISTED = 1 << 18
 _MAX_TYPES = 64
 _LINKED = 1  # the bit that tells a task's own address from that of a weak reference to it
+
+
+class Parts(NamedTuple):
+    waiter: int  # the future on which the task is suspended
+    coroutine: int
+    context: int
 
 
 class Tasks:
@@ -32,14 +38,14 @@ class Tasks:
     def handles(self) -> list[int]:
         if not self._find_registry():
             return []
-        return self._weak_references() + [task | _LINKED for task in self._linked_tasks()]
+        return self._objects.set_members(self._registry) + [task | _LINKED for task in self._linked_tasks()]
 
     def suspended(self, handle: int) -> Suspended | None:
         task = handle ^ _LINKED if handle & _LINKED else self._memory.pointer(handle + _REFERENT)
-        coroutine, context = self._parts(task)
+        _, coroutine, context = self.parts(task)
         if not self._awaits.is_at_rest(coroutine):
             return None
-        return Suspended(self._awaits.chain(coroutine), context)
+        return Suspended(self._awaits.chain(coroutine), context, task)
 
     def _find_registry(self) -> bool:
         """Finds the set of weak references in which asyncio keeps its tasks. False until it is imported."""
@@ -55,14 +61,6 @@ class Tasks:
                 raise Unsupported(f"asyncio.tasks.{name} is not the expected set of tasks")
             self._registry = registry
         return bool(self._registry)
-
-    def _weak_references(self) -> list[int]:
-        used, mask, table = self._memory.pointers(self._registry + _SET_USED, 3)
-        if not used:
-            return []
-        words = self._memory.pointers(table, 2 * (mask + 1))
-        # A removed entry has the hash -1.
-        return [key for key, mark in zip(words[::2], words[1::2], strict=True) if key and ~mark % (1 << 64)]
 
     def _linked_tasks(self) -> list[int]:
         """From 3.14, tasks written in C are in a ring per thread, and one for threads that have ended."""
@@ -82,8 +80,7 @@ class Tasks:
                     node = self._memory.pointer(node)
         return [node - node_field for node in nodes]
 
-    def _parts(self, task: int) -> tuple[int, int]:
-        """A task's coroutine and context."""
+    def parts(self, task: int) -> Parts:
         objects = self._objects
         kind = objects.type_of(task)
         if kind not in self._context_fields:
@@ -91,9 +88,9 @@ class Tasks:
                 self._context_fields.clear()
             self._context_fields[kind] = self._find_context_field(task, kind)
         if field := self._context_fields[kind]:
-            coroutine, _, context = self._memory.pointers(task + field - _COROUTINE_BEFORE_CONTEXT, 3)
-            return coroutine, context
-        return objects.attribute(task, "_coro"), objects.attribute(task, "_context")
+            waiter, coroutine, _, context = self._memory.pointers(task + field - _WAITER_BEFORE_CONTEXT, 4)
+            return Parts(waiter, coroutine, context)
+        return Parts(*(objects.attribute(task, name) for name in ("_fut_waiter", "_coro", "_context")))
 
     def _find_context_field(self, task: int, kind: int) -> int:
         """No header has a task's layout, but its last context is its own. 0 for a task written in Python."""

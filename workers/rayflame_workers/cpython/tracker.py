@@ -8,6 +8,7 @@ from .clock import ThreadClock
 from .errors import Gone, ReadError
 from .roster import Entry
 from .samples import TAG_CHANGED, Stack, Thread
+from .values import NOTHING
 from .walker import Walker
 
 Tagger = Callable[[Thread], Hashable]
@@ -25,12 +26,13 @@ class Replaced(Exception):
 class Tracker:
     def __init__(self, pid: int, entry: Entry, walker: Walker) -> None:
         self.address, self.id = entry.address, entry.id
-        self.thread = Thread(entry.ident, entry.tid, entry.is_main, UNREADABLE)
+        self.thread = Thread(entry.ident, entry.tid, entry.is_main, UNREADABLE, address=entry.address)
         self.clock = ThreadClock(pid, entry.tid)
         self.walker = walker
         self.walked_at_switch = -1
         self.idle_reads = 0
         self.name_attempts = 0
+        self.base_frame = NOTHING
 
     def walk(self, tagger: Tagger | None) -> None:
         thread, walker = self.thread, self.walker

@@ -44,6 +44,7 @@ class Walker:
         self._generation = self._calm_walks = 0
         self._odd_roots: deque[tuple[int, int, int]] = deque(maxlen=_READS_TO_BELIEVE)
         self._broken = False
+        self.leaf = tree.root  # the innermost call of the last stack
         self._is_exemplary = True  # undisturbed enough to learn from
         self.is_one_step = True  # the last stack belongs to the snapshot's context
         self.mended = False  # the last stack was shortened or given its callers
@@ -83,6 +84,7 @@ class Walker:
         # After a repair too: a generator that is always read late would never show its true caller.
         if missed and not self.snapshot.widen(missed, leaf.depth, next(reversed(self._trunk), 0)):
             self._trunk = {}
+        self.leaf = leaf
         stack = leaf.stack or tree.stack(leaf)
         return tree.intern(stack.frames, stack.cut, repaired) if repaired else stack
 

@@ -12,6 +12,7 @@ from rayflame_workers.attribution.traces import Activity
 from rayflame_workers.meters.cpu import KernelShare, NodeMeter
 from rayflame_workers.protocol import (
     AWAITING,
+    NO_WAIT,
     Problem,
     SampleBatch,
     SampleRequest,
@@ -74,7 +75,8 @@ class BatchMaker:
 
     def make(self, cut: Cut, samplers: Sequence[str] = ()) -> SampleBatch:
         activities: dict[Activity, int] = {}
-        rows = new_rows()
+        waits = {NO_WAIT: 0}
+        rows, row_waits = new_rows(), new_rows()
         tracks: list[TrackPart] = []
         running: set[str] = set()
         used = set(samplers)
@@ -85,9 +87,10 @@ class BatchMaker:
                 if not ledger.cells:
                     continue
                 cells = [(key, row) for key, cell in ledger.cells.items() for row in _in_rows(*cell)]
-                for (activity, state, slot), (samples, micros) in cells:
+                for (activity, state, slot, wait), (samples, micros) in cells:
                     stack = activities.setdefault(activity, len(activities))
                     rows.extend((stack, state, slot, samples, micros))
+                    row_waits.append(waits.setdefault(wait, len(waits)))
                 tracks.append(part._replace(row_count=len(cells)))
                 used.add("inside" if isinstance(page.tally.process.reader, InsideReader) else "outside")
         for problem in cut.problems:
@@ -109,6 +112,8 @@ class BatchMaker:
             list(used),
             cut.effort,
             self._meter.take(cut.elapsed),
+            list(waits) if len(waits) > 1 else (),
+            row_waits.tobytes() if len(waits) > 1 else b"",
         )
 
     def _parts(self, page: Page) -> list[tuple[Work, TrackPart, Ledger]]:
@@ -166,7 +171,7 @@ def _track_part(work: Work, pid: int, ledger: Ledger, kernel_share: float) -> Tr
     role = ledger.owner.role
     if work.kind in _THREADED_LIBRARIES and role == "thread" and _runs_users_code(ledger):
         role = "task"
-    seconds = sum(micros for (_, state, _), (_, micros) in ledger.cells.items() if state != AWAITING) / 1e6
+    seconds = sum(micros for (_, state, _, _), (_, micros) in ledger.cells.items() if state != AWAITING) / 1e6
     own, queued, native = ledger.cpu_ns / 1e9, ledger.queued_ns / 1e9, max(ledger.native_ns, 0) / 1e9
     cpu = own + native
     times = (cpu * (1 - kernel_share), cpu * kernel_share, queued, max(seconds - own - queued, 0.0), native)
@@ -175,4 +180,4 @@ def _track_part(work: Work, pid: int, ledger: Ledger, kernel_share: float) -> Tr
 
 def _runs_users_code(ledger: Ledger) -> bool:
     """A library's own thread that calls into the user's code, unlike a thread that the user started."""
-    return any(activity.entered_through_ray for activity, _, _ in ledger.cells)
+    return any(activity.entered_through_ray for activity, *_ in ledger.cells)

@@ -12,7 +12,7 @@ from rayflame_workers.attribution.process import Process
 from rayflame_workers.attribution.roles import Owner
 from rayflame_workers.attribution.traces import activity_of
 from rayflame_workers.cpython import ProcessReader, Stack
-from rayflame_workers.protocol import AWAITING, STOPPED, Problem, SampleBatch, SampleRequest
+from rayflame_workers.protocol import AWAITING, STOPPED, Problem, SampleBatch, SampleRequest, Wait
 from rayflame_workers.readers.inside import InsideReader
 from rayflame_workers.readers.native import NativeError, NativeSampler
 from rayflame_workers.sampling.batches import BatchMaker
@@ -31,6 +31,7 @@ class _Sample(NamedTuple):
     slot: int
     when: float
     micros: int
+    wait: Wait
 
 
 class MixedMode:
@@ -47,7 +48,7 @@ class MixedMode:
         self._failures: list[Problem] = []
 
     def observe(self, tally: Tally, now: float, micros: int) -> None:
-        for thread, ledger, (_, state, slot) in tally.current():
+        for thread, ledger, (_, state, slot, wait) in tally.current():
             if ledger not in self._samples:
                 self._samples[ledger] = [] if self._batches.selected_work(tally.process, ledger) else None
             samples = self._samples[ledger]
@@ -57,7 +58,7 @@ class MixedMode:
                 self._spies[tally.process] = self._attach(tally.process, now)
             # A stop is py-spy's doing, and says nothing about the job.
             state = self._states[thread.tid] = self._states.get(thread.tid, 0) if state & STOPPED else state
-            samples.append(_Sample(thread.ident, thread.stack, state, slot, now, micros))
+            samples.append(_Sample(thread.ident, thread.stack, state, slot, now, micros, wait))
             # A dump's one sample is taken before py-spy has started, so it must look ahead.
             first, _ = self._spans.get((thread.tid, ledger.owner), (now, now))
             self._spans[thread.tid, ledger.owner] = first, self._closes if self._is_dump else now
@@ -65,7 +66,9 @@ class MixedMode:
     def make(self, cut: Cut) -> SampleBatch:
         if not cut.final:
             self._held += [page._replace(running=set()) for page in cut.pages]
-            return self._batches.make(cut)._replace(tracks=(), rows=b"", stack_keys=b"")
+            return self._batches.make(cut)._replace(
+                tracks=(), rows=b"", row_waits=b"", waits=(), stack_keys=b""
+            )
         spies = self._collect()
         pages = [*self._held, *cut.pages]
         for page in pages:
@@ -104,10 +107,10 @@ class MixedMode:
 
     def _rewrite(self, ledger: Ledger, spy: NativeSampler | None) -> None:
         ledger.cells = {key: cell for key, cell in ledger.cells.items() if key[1] == AWAITING}
-        for ident, stack, state, slot, when, micros in self._samples.get(ledger) or ():
+        for ident, stack, state, slot, when, micros, wait in self._samples.get(ledger) or ():
             span = self._spans[ledger.tid, ledger.owner]
             mixed = spy.stack_at(ident, ledger.tid, stack, when, span) if spy else None
-            ledger.count((activity_of(mixed or stack), state, slot), 1, micros)
+            ledger.count((activity_of(mixed or stack), state, slot, wait), 1, micros)
 
     def _fail(self, process: Process, reason: str) -> None:
         message = f"Process {process.pid} has its Python frames only: {reason.rstrip('.')}."

@@ -15,15 +15,16 @@ from rayflame_workers.attribution.roles import IDLE, UNATTRIBUTED, Owner, corout
 from rayflame_workers.attribution.traces import Activity, activity_of
 from rayflame_workers.cpython import Code, Stack, Thread
 from rayflame_workers.meters.cpu import started_at
-from rayflame_workers.protocol import AWAITING
+from rayflame_workers.protocol import AWAITING, NO_WAIT, Wait
 from rayflame_workers.readers.calls import Call
 from rayflame_workers.sampling.coroutines import Census
 
 # Of an actor's calls that wait in one place, so many of the oldest are counted each by itself.
 NAMED_CALLS = 200
 _UNREAD = Stack(((Code("coroutines not read", "", 0, ""), 0),))
+_POOLED = Wait("tasks", unread=1)  # a row for each of their tasks would undo the pooling
 
-Key = tuple[Activity, int, int]  # stack, state, slot
+Key = tuple[Activity, int, int, Wait]  # stack, state, slot, wait
 Cell = list[int]  # samples, microseconds
 
 
@@ -69,7 +70,7 @@ class Tally:
         self._runs: dict[Thread, _Run] = {}
         self._ledgers: dict[tuple[Owner, int, str, bool], Ledger] = {}
         self._working: Ledger | None = None
-        self._awaiting: Counter[tuple[Owner, bool, Activity]] = Counter()  # the flag marks a pool
+        self._awaiting: Counter[tuple[Owner, bool, Activity, Wait]] = Counter()  # the flag marks a pool
         self._census: Census | None = None
         self._ticks = self._micros = 0
         self._scanned_ticks = self._scanned_micros = 0
@@ -104,25 +105,25 @@ class Tally:
     def note_coroutines(self, census: Census) -> None:
         """The ticks since the last census are credited to this one."""
         self._census, self._awaiting = census, Counter()
-        places: dict[tuple[Activity, str], list[Owner]] = {}
-        for stack, call in census.coroutines:
+        places: dict[tuple[Activity, str], list[tuple[Owner, Wait]]] = {}
+        for stack, call, wait in census.coroutines:
             activity = activity_of(stack)
             owner = coroutine_owner(call, activity)
             if owner is not IDLE:
-                places.setdefault((activity, call.function if call else ""), []).append(owner)
+                places.setdefault((activity, call.function if call else ""), []).append((owner, wait))
         for (activity, function), owners in places.items():
             named = min(len(owners), self._named_calls) if function else len(owners)
-            self._awaiting.update((owner, False, activity) for owner in owners[:named])
-            if named < len(owners):
-                self._awaiting[owners[0], True, activity] += len(owners) - named
+            self._awaiting.update((owner, False, activity, wait) for owner, wait in owners[:named])
+            for _, wait in owners[named:]:
+                self._awaiting[owners[0][0], True, activity, _POOLED if wait.tasks else wait] += 1
         if census.unread:
-            self._awaiting[UNATTRIBUTED, False, activity_of(_UNREAD)] = census.unread
+            self._awaiting[UNATTRIBUTED, False, activity_of(_UNREAD), NO_WAIT] = census.unread
         self._credit_coroutines()
 
     def take(self) -> tuple[list[Ledger], set[Ledger]]:
         """The ledgers since the last call, and those of them whose work goes on as of the latest read."""
         self._credit_coroutines()
-        running = {self._ledger(owner, 0, "", is_pool) for owner, is_pool, _ in self._awaiting}
+        running = {self._ledger(owner, 0, "", is_pool) for owner, is_pool, _, _ in self._awaiting}
         for thread, run in self._runs.items():
             self._close(run)
             if run.ledger and thread.alive:
@@ -161,7 +162,8 @@ class Tally:
             owner = owner_of(self.process, thread, activity)
             if owner is not IDLE or self._keep_idle:
                 run.ledger = self._ledger(owner, thread.tid, thread.name)
-                run.key = (activity, state_of(thread, activity, owner), self._slot)
+                wait = self.process.wait_of(thread)
+                run.key = (activity, state_of(thread, activity, owner), self._slot, wait)
                 run.ticks, run.micros = self._ticks, self._micros
                 if owner.call and owner.role != "task":
                     pid = self.process.pid
@@ -195,9 +197,9 @@ class Tally:
         self._scanned_ticks, self._scanned_micros = self._ticks, self._micros
         self.has_remembered |= self._census.is_stale
         self.has_unread |= bool(self._census.unread)
-        for (owner, is_pool, activity), count in self._awaiting.items():
+        for (owner, is_pool, activity, wait), count in self._awaiting.items():
             ledger = self._ledger(owner, 0, "", is_pool)
-            ledger.count((activity, AWAITING, self._slot), ticks * count, micros * count)
+            ledger.count((activity, AWAITING, self._slot, wait), ticks * count, micros * count)
 
 
 def _charge(run: _Run, thread: Thread, ledger: Ledger | None) -> int:

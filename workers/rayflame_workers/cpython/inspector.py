@@ -1,0 +1,72 @@
+"""A closer look at a thread of the latest sample: its variables, its system call and its C function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from .callees import Callees
+from .calls import CallTree
+from .errors import ReadError
+from .heap import Heap
+from .memory import Witness
+from .objects import Objects
+from .runtime import Runtime
+from .samples import Code, Thread
+from .syscalls import Block, Blocks
+from .tracker import Tracker
+from .values import Value
+
+_T = TypeVar("_T")
+
+
+class Inspector:
+    """Any method may raise `ReadError`."""
+
+    def __init__(
+        self, objects: Objects, runtime: Runtime, tree: CallTree, trackers: Mapping[int, Tracker]
+    ) -> None:
+        self.gil = range(0)
+        self._trackers = trackers
+        self._heap = Heap(objects.memory, runtime, tree)
+        self._blocks = Blocks(objects.memory)
+        self._callees = Callees(objects, tree.codes)
+
+    def witnessed(self, read: Callable[[], _T]) -> tuple[_T, Witness]:
+        """Values are to be read inside this, which also returns the bytes that they came from."""
+        return self._heap.witnessed(read)
+
+    def holds(self, witness: Witness) -> bool:
+        return self._heap.holds(witness)
+
+    def value(self, address: int) -> Value:
+        return self._heap.at(address)
+
+    def frame(self, thread: Thread, code: Code) -> Value:
+        """The thread's innermost frame that runs this code."""
+        return self._heap.frame(thread.address, code)
+
+    def base_frame(self, thread: Thread, code: Code) -> Value:
+        """One that lasts as long as its thread, so that it can be read while the thread runs."""
+        tracker = self._tracker(thread)
+        tracker.base_frame = tracker.base_frame or self.frame(thread, code)
+        return tracker.base_frame
+
+    def has_run(self, thread: Thread) -> bool:
+        """Whether a thread that the sample found asleep has had a core since."""
+        return self._tracker(thread).clock.has_run()
+
+    def block(self, thread: Thread) -> Block | None:
+        return self._blocks.of(self._tracker(thread).clock.system_call(), self.gil)
+
+    def c_function(self, thread: Thread) -> str:
+        walker = self._tracker(thread).walker
+        return (
+            self._callees.name(walker.leaf, walker.snapshot.leaf) if walker.leaf.stack is thread.stack else ""
+        )
+
+    def _tracker(self, thread: Thread) -> Tracker:
+        tracker = self._trackers.get(thread.address)
+        if tracker is None or tracker.thread is not thread:
+            raise ReadError("the thread has ended")
+        return tracker
