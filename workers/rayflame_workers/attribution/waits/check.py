@@ -29,12 +29,12 @@ def check_waits() -> Shape:
     if missing := waiting.missing_variables():
         raise Unsupported(f"Ray {ray.__version__} has no variable {missing[0]}")
     check_collector()
-    with closing(ProcessReader(os.getpid())) as reader:
+    with closing(ProcessReader(os.getpid())) as reader, closing(asyncio.new_event_loop()) as loop:
         shape = waiting.find_shape(reader)
         references, reference = References(shape), ray.ObjectRef(waiting.KNOWN_ID)
         seen = [
             *_of_thread(reader, references, reference),
-            asyncio.run(_of_task(reader, references, reference)),
+            loop.run_until_complete(_of_task(reader, references, reference)),
         ]
     known = Wait("tasks", tasks=(waiting.task_of(waiting.KNOWN_ID),))
     expected = [known, _NUMBER, "SimpleQueue.get", known]
