@@ -19,6 +19,8 @@ from rayflame_workers.attribution.waits import check_waits
 from rayflame_workers.ray_private import core_layout
 from rayflame_workers.ray_private.cluster import Cluster
 from rayflame_workers.ray_private.records import NodeRecord
+from rayflame_workers.readers.permission import observe
+from rayflame_workers.readers.sudo import Sudo
 from rayflame_workers.sampling.batches import BatchMaker
 from rayflame_workers.sampling.diagnosis import Diagnosis, diagnose
 from rayflame_workers.sampling.loop import Loop
@@ -48,6 +50,8 @@ class Agent:
         threading.Thread(target=loop.run, daemon=True).start()
 
     def ready(self, selection: protocol.Selection) -> None:
+        if selection.sudo:  # this agent was started for that request alone
+            self._processes.abilities = self._processes.abilities._replace(sudo=Sudo())
         abilities = self._processes.abilities
         try:
             if abilities.layout and not self._is_verified:
@@ -88,7 +92,7 @@ class Agent:
                 mixed.close()
 
     def diagnose(self) -> Diagnosis:
-        return diagnose(self._processes.all, self._processes.abilities)
+        return diagnose(self._processes.all, self._processes.abilities, observe(os.getpid()))
 
     def finish(self, stream: str) -> None:
         """Ends a stream now. Its last batch follows."""

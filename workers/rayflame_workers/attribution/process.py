@@ -26,7 +26,9 @@ from rayflame_workers.ray_private.records import WorkerRecord
 from rayflame_workers.readers import inside
 from rayflame_workers.readers.calls import Call
 from rayflame_workers.readers.opaque import OpaqueReader
-from rayflame_workers.readers.permission import explain_denial
+from rayflame_workers.readers.outside import open_outside
+from rayflame_workers.readers.permission import Role, explain_denial
+from rayflame_workers.readers.sudo import Sudo, SudoFailed
 
 # The problems of a process that can be sampled all the same.
 REMARKS = ("sampled_inside", "no_awaiting", "no_waits")
@@ -44,6 +46,7 @@ class Abilities(NamedTuple):
     layout_fault: str = ""
     reference: Shape | None = None  # of an `ObjectRef`
     waits_fault: str = ""
+    sudo: Sudo | None = None  # only for a request with --sudo
 
 
 class Coroutine(NamedTuple):
@@ -154,10 +157,11 @@ class Process:
         except NotPython:
             with suppress(ReadError):
                 self.reader = OpaqueReader(self.pid)
-        except Denied:
-            # The hook is no remedy for a child whose worker is being sampled already.
-            hooked = self.root is not self and self.root.reader is not None
-            self._open_inside(Problem("denied", explain_denial(self.pid, hooked)))
+        except Denied as error:
+            role: Role = "driver" if self.executor.is_driver else "worker"
+            failure = str(error) if isinstance(error, SudoFailed) else ""
+            message = explain_denial(self.pid, False, role if self.root is self else "child", failure)
+            self._open_inside(Problem("denied", message))
         except Unsupported as error:
             message = f"Process {self.pid} cannot be read from outside: {error}. {_HOOK_REMEDY}"
             self._open_inside(Problem("unsupported", message))
@@ -166,10 +170,10 @@ class Process:
         return self.reader
 
     def _open_outside(self) -> None:
-        layout, reader_fault, layout_fault, reference, waits_fault = self._abilities
+        layout, reader_fault, layout_fault, reference, waits_fault, sudo = self._abilities
         if reader_fault:
             raise Unsupported(reader_fault)
-        self.reader = reader = ProcessReader(self.pid)
+        self.reader = reader = open_outside(self.pid, self.root is not self, sudo)
         self._waits = Waits(reader, reference) if reference else None
         if waits_fault:
             self.problem = Problem("no_waits", f"What threads wait for cannot be read: {waits_fault}.")

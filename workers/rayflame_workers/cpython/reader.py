@@ -48,11 +48,11 @@ _NAME_ATTEMPTS = 4
 class ProcessReader:
     """For use by one thread at a time."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, memory: Memory | None = None) -> None:
         self.pid = pid
         self.tagger: Tagger | None = None
         self.cpu_ns = self.failed_reads = self.repaired_reads = 0
-        self.memory = Memory(pid)
+        self.memory = memory or Memory(pid)
         try:
             self._runtime = runtime = find_runtime(self.memory)
             self._objects = Objects(self.memory, runtime)

@@ -7,13 +7,13 @@ import subprocess
 import sys
 import tempfile
 
-from rayflame_workers.cpython import Memory
+from rayflame_workers.cpython import Denied, Memory
 from rayflame_workers.readers import sudo_opener
 
 _ANSWER_SECONDS = 6.0  # within a lease, or a silent sudo would cost the round its other samples
 
 
-class SudoFailed(Exception):
+class SudoFailed(Denied):
     """The message says why, as the end of a sentence."""
 
 
