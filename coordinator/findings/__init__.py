@@ -14,6 +14,7 @@ from coordinator.findings import (
     overdue,
     straggler,
     stuck,
+    unschedulable,
 )
 from coordinator.findings.finding import Finding
 from coordinator.findings.survey import Survey
@@ -35,6 +36,7 @@ def find(profile: ProfileData) -> list[Finding]:
     still = _worst(stuck.find(survey))
     # One that used no CPU at all is surely hung. Otherwise, that it is slow is the safer thing to say first.
     return [
+        *_worst(unschedulable.find(profile)),
         *(each for each in still if not each.figures["cpu_seconds"]),
         *_worst(stragglers),
         *(each for each in still if each.figures["cpu_seconds"]),

@@ -15,6 +15,7 @@ import numpy as np
 
 from coordinator.profile.columns import TIMES, Array, Columns, Rows
 from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Vertex
+from coordinator.profile.pending import Holder, Pending
 from coordinator.profile.stacks import Location, StackTable
 from rayflame_workers.protocol import Effort, Frame, NodeUsage, Problem, Wait, pack_value
 
@@ -57,6 +58,8 @@ def _body(profile: ProfileData) -> dict[str, Any]:
         "nodes": _table(Node, nodes) | {"usage": [_table(NodeUsage, node.usage) for node in nodes]},
         "efforts": _table(Effort, [node.effort for node in nodes]),
         "problems": _table(Problem, profile.problems),
+        "pending": _table(Pending, profile.pending)
+        | {"holders": [_table(Holder, each.holders) for each in profile.pending]},
     }
 
 
@@ -84,6 +87,9 @@ def fill(profile: ProfileData, body: dict[str, Any]) -> None:
     profile.vertices = dict(zip(body["vertices"]["key"], vertices, strict=True))
     profile.nodes = {node.node_id: node for node in nodes}
     profile.problems = _records(Problem, body["problems"])
+    pending = body.get("pending", {"holders": ()})
+    holders = [tuple(_records(Holder, table)) for table in pending["holders"]]
+    profile.pending = _records(Pending, pending | {"holders": holders}) if holders else []
     columns = Columns(
         Rows._make(_column(body["rows"][name]) for name in Rows._fields),
         np.array(body["tracks"]["rows"], np.int64).reshape(len(tracks)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 from coordinator.profile import pending
 from coordinator.profile.pending import Holder, Pending, Resources
@@ -28,14 +29,20 @@ _WAITS = {
 }
 
 
-def pending_message(work: Pending) -> str:
+def pending_as_json(work: Pending) -> dict[str, Any]:
+    holders = [holder._asdict() for holder in work.holders]
+    return work._asdict() | {"holders": holders, "message": pending_message(work)}
+
+
+def pending_message(work: Pending, for_good: bool = False) -> str:
+    """`for_good` says that its holders are known not to let go."""
     several = work.count > 1
     if work.reason == pending.NO_NODE:
         said = f"cannot start: {_joined([_wish(work), _absence(work)], ', and ')}"
     elif work.reason == pending.RESOURCES_TAKEN:
         verb = (
             "cannot start"
-            if work.stalled and is_held_idle(work)
+            if for_good or (work.stalled and is_held_idle(work))
             else ("waits", "wait")[several] + " for room"
         )
         said = f"{verb}: {_joined([_wish(work), *_taken(work)], ', and ')}"

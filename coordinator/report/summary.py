@@ -1,4 +1,4 @@
-"""A profile as text: findings, problems, vertices, and the sampler's account of itself."""
+"""A profile as text: findings, pending work, problems, vertices, and the sampler's account of itself."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ from functools import reduce
 
 from coordinator.findings import Finding
 from coordinator.profile.model import ProfileData, Vertex
+from coordinator.profile.pending import UNKNOWN, Pending
+from coordinator.profile.pending_wording import pending_message
 from coordinator.profile.wording import counted, duration, harmless
 from rayflame_workers.protocol import Effort, Problem
 
 _MOST_VERTICES = 20
+_MOST_PENDING = 5
 _PROBLEMS_PER_CAUSE = 3
 _GOOD_OUTCOMES = ("running", "finished")
 
@@ -21,6 +24,7 @@ def summarise(profile: ProfileData, findings: Sequence[Finding]) -> str:
         ["Findings", *(f"  {each.kind}: {each.message}" for each in findings)]
         if findings
         else ["No findings."],
+        pending_lines(profile.pending, [each.message for each in findings]),
         problem_lines(profile.problems),
         _vertex_lines(profile),
         [f"Profile {profile.id} of {profile.title}", *_sampler_lines(profile)],
@@ -30,6 +34,20 @@ def summarise(profile: ProfileData, findings: Sequence[Finding]) -> str:
 
 def join_sections(sections: Sequence[Sequence[str]]) -> str:
     return "\n\n".join("\n".join(map(harmless, lines)) for lines in sections if lines)
+
+
+def pending_lines(pending: Sequence[Pending], said: Sequence[str]) -> list[str]:
+    """Without what begins one of the sentences in `said`, or is just starting."""
+    messages = [
+        pending_message(work)
+        for work in pending
+        if (work.reason != UNKNOWN or work.stalled or work.detail)
+        and not any(each.startswith(harmless(pending_message(work, for_good=True))) for each in said)
+    ]
+    lines = [f"  {message}" for message in messages[:_MOST_PENDING]]
+    if len(messages) > _MOST_PENDING:
+        lines.append(f"  and {len(messages) - _MOST_PENDING:,} more, in `pending`")
+    return ["Pending", *lines] if lines else []
 
 
 def problem_lines(problems: Sequence[Problem]) -> list[str]:

@@ -134,7 +134,7 @@ async def test_a_round_goes_on_without_the_gcs(world):
     tasks = everywhere(world)
     world.after(2, setattr, world, "gcs_is_down", True)
     profile = await world.profile(ProfileCluster())
-    assert (samples(profile, *tasks), causes(profile)) == ([100] * 3, ["no_records"])
+    assert (samples(profile, *tasks), causes(profile)) == ([100] * 3, ["no_records"] * 2)
 
 
 async def test_a_draining_node_is_sampled_if_its_agent_is_there_and_else_says_why_not(world):

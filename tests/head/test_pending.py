@@ -131,6 +131,13 @@ def test_a_group_holds_its_bundles_and_its_members_hold_what_is_inside():
     )
 
 
+def test_a_train_worker_and_its_group_are_at_work_between_calls():
+    state = RayState({"CPU": 2})
+    state.add_actor("RayTrainWorker", in_group(state.add_group([{"CPU": 2}], ["n0"]), CPU=2))
+    state.add_group([{"CPU": 2}])
+    assert [each.idle for each in pending_in(state)[0].holders] == [False]
+
+
 def test_a_group_whose_actor_is_on_its_way_is_not_idle():
     state = RayState({"CPU": 2})
     state.add_actor("Trial", in_group(state.add_group([{"CPU": 2}], ["n0"]), CPU=2), node=None)

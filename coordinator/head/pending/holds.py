@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from typing import NamedTuple
 
 from coordinator.head.pending.fit import SLACK, summed
@@ -76,12 +76,24 @@ def _hold(occupant: Occupant, has_lent_cpus: bool) -> Hold:
     )
 
 
-def since(before: Holds, holds: Holds) -> Holds:
-    """Only what was idle then too, and has run nothing between, counts as idle."""
+def since(before: Holds, holds: Holds, at_work: Container[str]) -> Holds:
+    """Only what was idle then too, and has run nothing between, counts as idle.
+
+    `at_work` are actors that work outside any call. Neither they nor their groups are idle.
+    """
     rested = {(each.key, each.executed) for found in before.values() for each in found if each.idle}
+    busy = {
+        key
+        for found in holds.values()
+        for each in found
+        if each.key in at_work
+        for key in (each.key, group_of(each.shape))
+    }
     return {
         node_id: [
-            each._replace(idle=False) if each.idle and (each.key, each.executed) not in rested else each
+            each._replace(idle=False)
+            if each.idle and (each.key in busy or (each.key, each.executed) not in rested)
+            else each
             for each in found
         ]
         for node_id, found in holds.items()

@@ -16,6 +16,7 @@ from coordinator.profile import pending
 from coordinator.profile.pending import Holder, Pending
 from coordinator.profile.wording import counted
 from rayflame_workers.attribution.naming import call_name
+from rayflame_workers.ray_private.names import TRAIN_WORKER
 from rayflame_workers.ray_private.records import Shape
 from rayflame_workers.ray_private.scheduling import plain_resources
 
@@ -107,7 +108,9 @@ class _Judge:
         self._names = names
         self._has_looked_twice = before is not None
         self._before = before.holds if before else {}
-        self._holds = holds.since(self._before, look.holds)
+        # These train on a thread of their own, and Ray sees only the calls that poll them.
+        trainers = {key for key, actor in names.actors.items() if actor.class_name == TRAIN_WORKER}
+        self._holds = holds.since(self._before, look.holds, trainers)
         self._rooms = look.capacity.rooms
         self._beside_all = holds.space_beside(self._holds, self._rooms, lambda _: True)
         self._beside_idle = holds.space_beside(self._holds, self._rooms, lambda hold: hold.idle)

@@ -144,8 +144,7 @@ def capacity(status: Any, first_autoscaler_status: bytes) -> Capacity:
     state, second = status.cluster_resource_state, status.autoscaling_state
     first = json.loads(first_autoscaler_status or "{}").get("autoscaler_report", {})
     nodes = [node for node in state.node_states if node.status != NodeStatus.DEAD]
-    types = [*first.get("active_nodes", ())]
-    types += [node.ray_node_type_name for node in nodes if second.autoscaler_state_version]
+    types = first["active_nodes"] if first else [node.ray_node_type_name for node in nodes]
     offers = first.get("node_availability_summary", {}).get("node_availabilities", {}).values()
     refused = [*second.infeasible_resource_requests]
     refused += [each for gang in second.infeasible_gang_resource_requests for each in gang.requests]
