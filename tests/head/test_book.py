@@ -61,12 +61,12 @@ def test_equal_requests_join_until_the_window_closes_but_recordings_never(book, 
 def test_an_attempt_has_one_pending_request_however_many_rounds_wait(book):
     first, second = opened(book, "a"), opened(book, "b")
     requests = [book.dispatch(each, "n1", ["t:0"]) for each in (first, second)]
-    assert {key: lease.rounds for key, lease in book.pending.items()} == {
+    assert {key: set(lease.rounds) for key, lease in book.pending.items()} == {
         key: {first, second} for key in ("n1", "t:0")
     }
 
     book.accept(reply(requests[0], final=True))
-    assert book.pending["t:0"].rounds == {second}
+    assert book.pending["t:0"].rounds == [second]
     book.accept(reply(requests[1], running=["u:0"]))
     assert set(book.pending) == {"n1", "u:0"}
 

@@ -23,6 +23,9 @@ from rayflame_workers.protocol import Problem
 
 _RECENT_PROFILES = 16
 _RECENT_SAMPLES = 4_000_000  # a sample is at most a row of 20 bytes, and most share one
+_LARGE_SAMPLES = 500_000
+_PAUSE_SECONDS = 0.5
+_MOST_PAUSES = 10
 _MOST_LOOKS = 8
 _T = TypeVar("_T")
 
@@ -31,6 +34,7 @@ _T = TypeVar("_T")
 class Flight:
     runner: Runner
     result: asyncio.Task[Profile] = field(init=False)  # ends when the profile is stored
+    is_awaited: bool = False
 
 
 @dataclass
@@ -53,6 +57,7 @@ class Library:
         self._recent: LRUCache[str, _Recent] = LRUCache(_RECENT_SAMPLES, _weight)
         self._failed: LRUCache[str, tuple[dict[str, Any], ProfilerError]] = LRUCache(_RECENT_PROFILES)
         self._reading = asyncio.Semaphore(2)  # bounds the memory that loads and queries take
+        self._readers = 0
 
     def launch(self, plan: Plan) -> Flight:
         """Starts a round, or joins the equal one in flight."""
@@ -112,13 +117,14 @@ class Library:
 
     async def details(self, profile_id: str) -> dict[str, Any]:
         recent = await self._finished(profile_id)
-        async with self._reading:
-            recent.details = recent.details or await asyncio.to_thread(describe, recent.profile)
+        if recent.details is None:
+            recent.details = await self._as_reader(lambda: recent.details or describe(recent.profile))
         return recent.details
 
     async def finished(self, profile_id: str) -> Profile:
         """Waits for a round in flight."""
         if flight := self.flights.get(profile_id):
+            flight.is_awaited = True
             return await asyncio.shield(flight.result)
         return (await self._finished(profile_id)).profile
 
@@ -126,12 +132,10 @@ class Library:
         """Reads a profile as it stands, off the event loop."""
         if profile_id in self.flights and profile_id not in self._recent:
             runner = self.flights[profile_id].runner
-            async with self._reading:
-                build = runner.peek()
-                return await asyncio.to_thread(lambda: read(build()))
+            build = runner.peek()
+            return await self._as_reader(lambda: read(build()))
         profile = (await self._finished(profile_id)).profile
-        async with self._reading:
-            return await asyncio.to_thread(read, profile)
+        return await self._as_reader(lambda: read(profile))
 
     async def _finished(self, profile_id: str) -> _Recent:
         if profile_id in self._failed:
@@ -168,8 +172,11 @@ class Library:
                 self._shop.book.finish(round_)
             if not round_.plan.dump:
                 recent = self._remember(round_.id, profile, runner.intake.merger.samples)
+                if recent.status["samples"] > _LARGE_SAMPLES:
+                    await self._let_readers_go_first(self.flights[round_.id])
                 await asyncio.to_thread(self._store, profile)
-                recent.details = None  # storing may have added a problem
+                if any(problem.cause == "not_saved" for problem in profile.problems):
+                    recent.details = None
             return profile
         except Exception as error:
             failure = (
@@ -183,6 +190,23 @@ class Library:
             raise failure from error
         finally:
             del self.flights[round_.id]
+
+    async def _let_readers_go_first(self, flight: Flight) -> None:
+        """Whoever polls for the result is about to ask for findings, which storing would slow."""
+        for _ in range(_MOST_PAUSES):
+            if flight.is_awaited:
+                return
+            await asyncio.sleep(_PAUSE_SECONDS)
+            if not self._readers:
+                return
+
+    async def _as_reader(self, read: Callable[[], _T]) -> _T:
+        async with self._reading:
+            self._readers += 1
+            try:
+                return await asyncio.to_thread(read)
+            finally:
+                self._readers -= 1
 
     def _store(self, profile: Profile) -> None:
         try:

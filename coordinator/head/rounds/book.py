@@ -14,6 +14,7 @@ import math
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -60,7 +61,7 @@ class Round:
 
 class Lease(NamedTuple):
     node_id: str
-    rounds: set[Round]
+    rounds: list[Round]  # once for each stream that holds it
 
 
 class _Leases(TTLCache[str, Lease]):
@@ -71,7 +72,7 @@ class _Leases(TTLCache[str, Lease]):
         self.expired: list[tuple[str, Lease]] = []
 
     def expire(self, time: Any = None) -> list[tuple[str, Lease]]:
-        found = list(super().expire(time))
+        found = list(TTLCache.expire(self, time))
         self.expired += found
         return found
 
@@ -83,6 +84,7 @@ class RoundBook:
         self._clock = clock
         self._attention = attention
         self._leases = _Leases(attention)
+        self._held: dict[str, Lease] = {}  # also the expired ones, for as long as a stream names them
         self._finished: LRUCache[str, bool] = LRUCache(1024)
         self._shut_down = False
 
@@ -193,20 +195,19 @@ class RoundBook:
                 round_.silent.add(key)
 
     def _hold(self, round_: Round, node_id: str, stream: Stream, keys: frozenset[str]) -> None:
-        leases = self._leases
-        with leases.timer:  # one instant, so that nothing expires between a look and a change
+        leases, held = self._leases, self._held
+        with leases.timer:  # read once for all keys
             for key in stream.leases - keys:
-                if (lease := leases.get(key)) is not None:
-                    lease.rounds.discard(round_)
-                    if not lease.rounds:
+                rounds = held[key].rounds
+                rounds.remove(round_)
+                if not rounds:
+                    del held[key]
+                    with suppress(KeyError):  # it has expired
                         del leases[key]
+            for key in keys - stream.leases:
+                held.setdefault(key, Lease(node_id, [])).rounds.append(round_)
             for key in keys:
-                try:
-                    lease = leases[key]
-                except KeyError:
-                    lease = Lease(node_id, set())
-                lease.rounds.add(round_)
-                leases[key] = lease
+                leases[key] = held[key]
         stream.leases = keys
         if keys:
             round_.silent.discard(node_id)

@@ -36,7 +36,7 @@ class Logbook:
 
     def read_everything(self, job_id: str | None) -> None:
         """One list for both purposes, since each costs the GCS a pass over all its records."""
-        records, total = self.cluster.tasks(MOST_LISTED, job_id=job_id)
+        records, total = self.cluster.task_times(MOST_LISTED, job_id)
         self.running = {record.task_id: record for record in records if record.state == "RUNNING"}
         self._finished[job_id] = _finished(records, total)
 

@@ -110,6 +110,16 @@ class Cluster:
             found = list({each[:2]: each for each in newest + found}.values())[:limit]
         return found, total
 
+    def task_times(self, limit: int, job_id: str | None) -> tuple[list[TaskRecord], int]:
+        """As `tasks`, in any state, but with only the times of those that run or have finished."""
+        request = gcs_service_pb2.GetTaskEventsRequest(limit=limit)
+        request.filters.exclude_driver = True
+        if job_id:
+            request.filters.job_filters.add(job_id=bytes.fromhex(job_id))
+        reply = _ask(self._tasks.GetTaskEvents, request)
+        found = list(map(records.timed_task_record, reply.events_by_task))
+        return found, len(found) + reply.num_truncated
+
     def unfinished_tasks(
         self,
         limit: int,

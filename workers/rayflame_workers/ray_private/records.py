@@ -17,6 +17,7 @@ ACTOR_ID_DIGITS = 32
 TASK_ID_DIGITS = 48
 LONG_ID_DIGITS = 56  # of a worker, a node or an object
 _TASK_STATES = {number: name for name, number in TaskStatus.items()}
+_RUNNING, _FINISHED, _FAILED = map(TaskStatus.Value, ("RUNNING", "FINISHED", "FAILED"))
 _NESTING = re.compile(r"^([\w<>]+\.)+")  # of a class inside a function or another class
 _SLOW_ENV_FIELDS = ("pip", "uv", "conda", "working_dir", "py_modules", "image_uri", "container")
 _IMPLICIT_RESOURCE = "node:__internal_implicit_resource_"  # every node has one of each, and lists none
@@ -180,6 +181,25 @@ def task_record(event: Any) -> TaskRecord:
         None if actor_of(task_id) else _has_returned(event),
         next((_STAGES[each] for each in reversed(_STAGES) if each in times), "") if is_pending else "",
         _needs(info, info.runtime_env_info.serialized_runtime_env) if is_pending else Needs(),
+    )
+
+
+def timed_task_record(event: Any) -> TaskRecord:
+    """Only what times a running or a finished attempt, which takes far less work. Others count as pending."""
+    update, task_id = event.state_updates, event.task_id.hex()
+    stamps, attempt = update.state_ts_ns, event.attempt_number
+    if _FAILED in stamps or _RUNNING not in stamps:
+        return TaskRecord(task_id, attempt, "PENDING")
+    started = stamps[_RUNNING] / 1e9
+    if _FINISHED not in stamps:
+        submitted = stamps[min(stamps)] / 1e9
+        return TaskRecord(
+            task_id, attempt, "RUNNING", "", "", None, update.worker_id.hex(), None, submitted, started
+        )
+    info, ended = event.task_info, stamps[_FINISHED] / 1e9
+    names = (info.func_or_class_name, info.name)
+    return TaskRecord(
+        task_id, attempt, "FINISHED", *names, started=started, ended=ended, returned=_has_returned(event)
     )
 
 
