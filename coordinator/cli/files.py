@@ -7,6 +7,7 @@ import tempfile
 import webbrowser
 from collections import defaultdict
 from pathlib import Path
+from urllib.parse import urlencode
 
 import click
 
@@ -15,7 +16,7 @@ from coordinator.cli.connection import address_option, open_connection
 from coordinator.profile import compare
 from coordinator.profile.atomic import write_atomically
 from coordinator.profile.flame import HTTP_DEPTH, Tree, flame_nodes, nest
-from coordinator.profile.select import VIEWS
+from coordinator.profile.select import VIEWS, find_vertex, parse_view
 from coordinator.report.exports import find_format, html
 from coordinator.report.profile import Profile, load
 from coordinator.request import parsing
@@ -78,7 +79,10 @@ def diff(
     else:
         click.echo("No function's share of the time has changed.")
     if path:
-        write_atomically(Path(path).expanduser(), html.render(profile, baseline))
+        chosen = find_vertex(profile, vertex) if vertex else None
+        key = next((key for key, each in profile.vertices.items() if each is chosen), "")
+        shown = {"vertex": key, "view": parse_view(view_name)}
+        write_atomically(Path(path).expanduser(), html.render(profile, baseline, urlencode(shown)))
         output.note(f"Saved {path}")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from coordinator.profile.columns import total
 from coordinator.profile.flame import Side
 from coordinator.profile.model import ProfileData
+from coordinator.profile.pairing import paired_frames, paired_vertex
 from coordinator.profile.select import (
     find_subtask,
     find_vertex,
@@ -106,7 +106,9 @@ def diff(
         raise ValueError(f"baseline must be a profile, not {baseline!r}. Open a file with coordinator.load.")
     ours = weigh_stacks(select_tracks(profile, vertex), view)
     theirs = weigh_stacks(select_tracks(baseline, _same_vertex(profile, baseline, vertex)), view)
-    return [Side(profile.stacks, ours), Side(_with_moved_lines(baseline.stacks, profile.stacks), theirs)]
+    old = baseline.stacks
+    moved = StackTable(paired_frames(old.frames, profile.stacks.frames), old.locations, old.stacks)
+    return [Side(profile.stacks, ours), Side(moved, theirs)]
 
 
 def diff_subtask(profile: ProfileData, vertex: str, subtask: int, view: str = "full") -> list[Side]:
@@ -130,34 +132,10 @@ def _find_frames(table: StackTable, typed: str) -> set[int]:
 
 
 def _same_vertex(profile: ProfileData, baseline: ProfileData, key: str | None) -> str | None:
-    """The baseline is usually of another job, so a key with a job id may not be in it."""
     if key is None:
         return None
     vertex = find_vertex(profile, key)
-    with_job = f"{vertex.name}@{vertex.job_id}"
-    try:
-        find_vertex(baseline, with_job if with_job in baseline.vertices else vertex.name)
-    except TargetNotFound:
+    if (twin := paired_vertex(vertex, baseline)) is None:
         names = nearest_names(vertex.name, baseline.vertices)
-        raise TargetNotFound(f"The baseline has no vertex {vertex.name!r}. {names}") from None
-    return with_job if with_job in baseline.vertices else vertex.name
-
-
-def _with_moved_lines(old: StackTable, new: StackTable) -> StackTable:
-    """`old`, with each function's `def` where `new` has it. Namesakes in one file pair up in order."""
-    old_lines, new_lines = _def_lines(old), _def_lines(new)
-    frames = []
-    for frame in old.frames:
-        before, after = old_lines[frame.function, frame.file], new_lines[frame.function, frame.file]
-        if len(before) != len(after):
-            before, after = sorted({*before} - {*after}), sorted({*after} - {*before})
-        moved = len(before) == len(after) and frame.line in before
-        frames.append(frame._replace(line=after[before.index(frame.line)]) if moved else frame)
-    return StackTable(frames, old.locations, old.stacks)
-
-
-def _def_lines(table: StackTable) -> dict[tuple[str, str], list[int]]:
-    lines = defaultdict(list)
-    for function, file, line in sorted({frame[:3] for frame in table.frames}):
-        lines[function, file].append(line)
-    return lines
+        raise TargetNotFound(f"The baseline has no vertex {vertex.name!r}. {names}")
+    return twin

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -66,7 +67,7 @@ class Group(NamedTuple):
 
 
 class Dump:
-    """One snapshot. `groups` has the smallest first and the idle ones last. `str()` is the report."""
+    """One snapshot. `groups` has the smallest first, drivers and idle ones last. `str()` is the report."""
 
     def __init__(self, profile: ProfileData) -> None:
         self._table = profile.stacks
@@ -81,7 +82,7 @@ class Dump:
             group._replace(state=Counter(thread.state for thread in group.threads).most_common(1)[0][0])
             for group in self._groups.values()
         ]
-        self.groups = sorted(groups, key=lambda group: (group.idle, len(group.threads), group.where))
+        self.groups = sorted(groups, key=lambda group: _oddest_first(profile, group))
         self.states = dict(Counter(thread.state for thread in self.threads).most_common())
 
     def flame(self, *, depth: int | None = None) -> Tree:
@@ -117,9 +118,7 @@ class Dump:
             ]
         if idle := sum(len(group.threads) for group in self.groups if group.idle):
             sections.append([f"Not shown: {counted(idle, 'idle housekeeping thread')}."])
-        states = ", ".join(f"{count:,} {state}" for state, count in self.states.items())
-        head = [self.summary, f"Threads: {states or 'none'}."]
-        return join_sections([head, problem_lines(self.problems), *sections])
+        return _report(self, sections)
 
     def __repr__(self) -> str:
         return f"<Dump of {counted(len(self.threads), 'thread')}: {self.summary}>"
@@ -153,24 +152,43 @@ class Dump:
         return self._groups[key]
 
 
+def whole_report(dump: Dump) -> str:
+    """As `str(dump)`, with every stack, thread and frame."""
+    return _report(dump, [_group_lines(group, sys.maxsize, sys.maxsize) for group in dump.groups])
+
+
+def _report(dump: Dump, sections: list[list[str]]) -> str:
+    states = ", ".join(f"{count:,} {state}" for state, count in dump.states.items())
+    head = [dump.summary, f"Threads: {states or 'none'}."]
+    return join_sections([head, problem_lines(dump.problems), *sections])
+
+
+def _oddest_first(profile: ProfileData, group: Group) -> tuple[bool, bool, int, int, str]:
+    """A stack is odd where few have it, of many peers. A driver is always alone."""
+    vertex = profile.vertices[group.threads[0].vertex]
+    return group.idle, vertex.kind == "driver", len(group.threads), -len(vertex.subtasks), group.where
+
+
 def _tracks(subtask: Subtask) -> list[tuple[Attempt | None, Track]]:
     in_calls = [(attempt, track) for attempt in subtask.attempts for track in attempt.tracks]
     return [*in_calls, *((None, track) for track in subtask.unattributed)]
 
 
-def _group_lines(group: Group) -> list[str]:
+def _group_lines(
+    group: Group, most_threads: int = _TEXT_THREADS, most_frames: int = _TEXT_FRAMES
+) -> list[str]:
     noun = "coroutine" if group.state == "awaiting" else "thread"
     lines = [f"{counted(len(group.threads), noun)} in {group.where}"]
     threads = sorted(dict.fromkeys(group.threads), key=lambda thread: not thread.holds_gil)
-    lines += [f"  {_describe(thread)}" for thread in threads[:_TEXT_THREADS]]
-    if len(threads) > _TEXT_THREADS:
-        lines.append(f"  and {len(threads) - _TEXT_THREADS:,} more")
+    lines += [f"  {_describe(thread)}" for thread in threads[:most_threads]]
+    if len(threads) > most_threads:
+        lines.append(f"  and {len(threads) - most_threads:,} more")
     frames = [
         f"    {each.function}  {each.file}{f':{each.line}' * bool(each.line)}".rstrip()
         for each in group.stack
     ]
-    if len(frames) > _TEXT_FRAMES:
-        frames[10 : 10 - _TEXT_FRAMES] = [f"    ... {counted(len(frames) - _TEXT_FRAMES, 'more frame')} ..."]
+    if len(frames) > most_frames:
+        frames[10 : 10 - most_frames] = [f"    ... {counted(len(frames) - most_frames, 'more frame')} ..."]
     return lines + frames
 
 

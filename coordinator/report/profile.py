@@ -15,6 +15,7 @@ from coordinator.profile.select import select_tracks, weigh_stacks
 from coordinator.profile.wording import counted, duration, harmless
 from coordinator.report.summary import summarise
 from coordinator.request.errors import UnreadableProfile
+from coordinator.request.parsing import parse_share
 
 
 class Profile(ProfileData):
@@ -37,10 +38,14 @@ class Profile(ProfileData):
         view: str = "full",
         *,
         ray_frames: bool = False,
+        min_share: float = 0.0,
     ) -> Tree:
-        """A tree of `{"name", "value", "children"}` for everything, a vertex, a subtask or an attempt."""
+        """A tree of `{"name", "value", "children"}` for everything, a vertex, a subtask or an attempt.
+
+        Siblings with less than `min_share` of the time become one mark, so every total stays exact.
+        """
         weights = weigh_stacks(select_tracks(self, vertex, subtask, attempt), view)
-        return flame_tree(self.stacks, weights, ray_frames)
+        return flame_tree(self.stacks, weights, ray_frames, min_share=parse_share("min_share", min_share))
 
     def functions(
         self, vertex: str | None = None, subtask: int | None = None, view: str = "full"

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import json
+import math
 from typing import Any
 
-from coordinator.profile import compare
+from coordinator.profile import compare, timerange
 from coordinator.profile.flame import HTTP_DEPTH, Side, flame_nodes, nodes_as_json
 from coordinator.profile.model import ProfileData, Usage
 from coordinator.profile.select import select_tracks, weigh_stacks
 from coordinator.report.dump import Dump
-from coordinator.report.exports import find_format, folded, speedscope
+from coordinator.report.exports import find_format, folded, html, speedscope
 from coordinator.report.profile import Profile
-from coordinator.report.viewer_data import viewer_data
+from coordinator.report.viewer_data import viewer_data, viewer_dump, viewer_pairing
 
 _MOST_SUBTASKS = 1000
 
@@ -27,12 +28,28 @@ def tree(
     subtask: int | None = None,
     view: str = "full",
     ray_frames: bool = False,
+    min_share: float = 0.0,
 ) -> bytes:
     weights = weigh_stacks(select_tracks(profile, vertex, subtask), view)
-    return nodes_as_json(flame_nodes([Side(profile.stacks, weights)], ray_frames, HTTP_DEPTH))
+    return nodes_as_json(flame_nodes([Side(profile.stacks, weights)], ray_frames, HTTP_DEPTH, min_share))
 
 
-def export(profile: ProfileData, format: str, view: str | None = None) -> bytes:
+def export(
+    profile: ProfileData,
+    format: str,
+    view: str | None = None,
+    start: float = 0.0,
+    end: float | None = None,
+    baseline: ProfileData | None = None,
+    fragment: str = "",
+) -> bytes:
+    if start or end:
+        profile = timerange.between(profile, start, end or math.inf)
+        baseline = baseline and timerange.between(baseline, start, end or math.inf)
+    if format == "html":
+        return html.render(profile, baseline, fragment)
+    if baseline or fragment:
+        raise ValueError(f"against and fragment are for the format html, not {format}.")
     if view is None:
         return find_format(format).render(profile)
     return {"folded": folded.render, "speedscope": speedscope.render}[format](profile, view)
@@ -56,22 +73,28 @@ def diff(
     vertex: str | None = None,
     subtask: int | None = None,
     view: str = "full",
+    min_share: float = 0.0,
 ) -> bytes:
     if baseline is not None and subtask is None:
-        return nodes_as_json(flame_nodes(compare.diff(profile, baseline, vertex, view), depth=HTTP_DEPTH))
-    if baseline is None and vertex is not None and subtask is not None:
-        return nodes_as_json(
-            flame_nodes(compare.diff_subtask(profile, vertex, subtask, view), depth=HTTP_DEPTH)
-        )
-    raise ValueError("Give either baseline, the id of another profile, or vertex and subtask.")
+        sides = compare.diff(profile, baseline, vertex, view)
+    elif baseline is None and vertex is not None and subtask is not None:
+        sides = compare.diff_subtask(profile, vertex, subtask, view)
+    else:
+        raise ValueError("Give either baseline, the id of another profile, or vertex and subtask.")
+    return nodes_as_json(flame_nodes(sides, depth=HTTP_DEPTH, min_share=min_share))
 
 
-def data(profile: ProfileData) -> bytes:
-    return viewer_data(profile)
+def data(profile: ProfileData, pruned: bool = False) -> bytes:
+    return viewer_data(profile, pruned)
+
+
+def pairing(profile: ProfileData, baseline: ProfileData) -> bytes:
+    return viewer_pairing(profile, baseline)
 
 
 def dump(profile: ProfileData) -> bytes:
-    return as_json(Dump(profile).as_json())
+    taken = Dump(profile)
+    return as_json({**taken.as_json(), "page": viewer_dump(profile, taken)})
 
 
 def describe(profile: Profile) -> dict[str, Any]:

@@ -1,35 +1,47 @@
 """What the page needs to show a profile. `static/profile.js` reads it; the shape is private to the two.
 
-The page gets the flat model, not trees, and computes every view itself. So an exported file can do all
-that the served page can.
+The page gets the flat model, not trees, and adds its rows up itself. So an exported file can do all that
+the served page can. Whatever takes a decision is decided here.
 """
 
 from __future__ import annotations
 
 import json
 import zlib
-from array import array
 from base64 import b64encode
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from coordinator.findings import find
-from coordinator.profile.columns import Columns
-from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Vertex
+from coordinator.profile.columns import Array, Columns
+from coordinator.profile.flame import PRUNED_MARK
+from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Vertex
+from coordinator.profile.pairing import paired_frames, paired_vertex
 from coordinator.profile.select import VIEWS
-from coordinator.profile.stacks import StackTable
-from rayflame_workers.protocol import ROW_TYPE, SLOT_SECONDS
+from coordinator.report.dump import Dump, whole_report
+from coordinator.report.profile import Profile
+from coordinator.report.viewer_findings import described
+from coordinator.report.viewer_stacks import Pruner, Stacks
+from coordinator.report.viewer_waits import wait_parts
+from rayflame_workers.protocol import SLOT_SECONDS
 
-_FINDING_FIELDS = ("kind", "vertex", "subtask", "frame", "message", "node_id")
+MOST_UNPRUNED_FRAMES = 200_000  # in all distinct stacks together
+_MIN_SHARE = 0.001
+_ATTEMPT_FIELDS = ("task_id", "number", "pid", "outcome", "explanation", "diagnostics", "started", "ended")
 
 
-def viewer_data(profile: ProfileData) -> bytes:
-    """JSON, in ASCII."""
-    table = profile.stacks
-    samples = _Samples(profile.columns)
+def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
+    table, columns = profile.stacks, profile.columns
+    findings = profile.findings if isinstance(profile, Profile) else find(profile)
+    is_pruned = may_prune and sum(map(len, table.stacks)) > MOST_UNPRUNED_FRAMES
+    whole, shown = _stacks(profile, {each.frame for each in findings} if is_pruned else None)
+    frames = [*table.frames, *[PRUNED_MARK] * is_pruned]
+    nodes = _NodeIndexes()
+    tracks = sorted(profile.tracks, key=lambda track: track.number)
+    rows, sizes = _rows(columns)
     data = {
         "id": profile.id,
         "title": profile.title,
@@ -39,83 +51,86 @@ def viewer_data(profile: ProfileData) -> bytes:
         "bucket_seconds": profile.bucket_seconds,
         "slot_seconds": SLOT_SECONDS,
         "views": VIEWS,
-        "findings": [{name: getattr(each, name) for name in _FINDING_FIELDS} for each in find(profile)],
+        "pruned": is_pruned and {"min_share": _MIN_SHARE, "mark": PRUNED_MARK.name},
+        "findings": [described(profile, each) for each in findings],
         "problems": [problem._asdict() for problem in profile.problems],
-        "frames": [(frame.name, *frame) for frame in table.frames],
+        **wait_parts(profile),
+        "frames": [(frame.name, *frame) for frame in frames],
         "nodes": [_node(node) for node in profile.nodes.values()],
-        "vertices": [samples.vertex(key, vertex) for key, vertex in profile.vertices.items()],
-        "node_ids": list(samples.node_indexes),
+        "vertices": [_vertex(key, vertex, nodes) for key, vertex in profile.vertices.items()],
         "packed": {
-            "locations": _packed(chain.from_iterable(table.locations)),
-            "whole_stacks": _packed(_with_lengths(table.stacks)),
-            "shown_stacks": _packed(_with_lengths(_shown_stacks(table))),
-            "rows": b64encode(zlib.compress(samples.rows.tobytes(), 1)).decode(),
+            "locations": _packed([*table.locations, *[(len(table.frames), 0)] * is_pruned]),
+            "whole_stacks": _packed(whole.with_lengths()),
+            "shown_stacks": _packed(shown.with_lengths()),
+            "rows": _packed(rows),
+            "track_sizes": _packed(sizes),
+            "track_nodes": _packed([nodes[track.node_id] for track in tracks]),
+            "track_usage": _packed(columns.times, "<f4"),
         },
+        "node_ids": list(nodes),
     }
-    return json.dumps(data, separators=(",", ":")).encode()
+    return _json(data)
 
 
-class _Samples:
-    """Describes vertices, and gathers the rows of all their tracks in one array."""
-
-    def __init__(self, columns: Columns) -> None:
-        # The page's numbers have 32 bits, so a row with more time goes in pieces.
-        stack, state, slot, _, samples, micros = columns.rows
-        pieces = (micros.astype(np.int64) >> 31) + 1
-        self.rows = np.repeat(
-            np.column_stack([stack, state, slot, samples, micros // pieces]).astype(ROW_TYPE), pieces, axis=0
-        )
-        later = np.ones(len(self.rows), bool)
-        later[np.cumsum(pieces) - pieces] = False
-        self.rows[later, 3] = 0
-        self._edges = np.r_[0, np.cumsum(columns.per_track(pieces))].tolist()
-        self.node_indexes: dict[str, int] = {}
-
-    def vertex(self, key: str, vertex: Vertex) -> dict[str, Any]:
-        subtasks = [self._subtask(subtask) for subtask in vertex.subtasks]
-        return {
-            "key": key,
-            "name": vertex.name,
-            "job_id": vertex.job_id,
-            "kind": vertex.kind,
-            "subtasks": subtasks,
+def viewer_pairing(profile: ProfileData, baseline: ProfileData) -> bytes:
+    """Each vertex with the baseline's, and each of the baseline's frames that has moved with its new name."""
+    old = baseline.stacks.frames
+    frames = zip(old, paired_frames(old, profile.stacks.frames), strict=True)
+    return _json(
+        {
+            "vertices": [(key, paired_vertex(vertex, baseline)) for key, vertex in profile.vertices.items()],
+            "frames": [(before.name, after.name) for before, after in frames if before != after],
         }
+    )
 
-    def _subtask(self, subtask: Subtask) -> dict[str, Any]:
-        usage = subtask.usage
-        seconds = (usage.user, usage.system, usage.queued, usage.waiting, usage.native)
-        return {
-            "index": subtask.index,
-            "label": subtask.label,
-            "task_id": subtask.task_id,
-            "actor_id": subtask.actor_id,
-            "usage": [round(each, 4) for each in seconds],
-            "attempts": [self._attempt(attempt) for attempt in subtask.attempts],
-            "unattributed": self._tracks(subtask.unattributed),
-        }
 
-    def _attempt(self, attempt: Attempt) -> dict[str, Any]:
-        return {
-            "task_id": attempt.task_id,
-            "number": attempt.number,
-            "node": self._node_index(attempt.node_id),
-            "pid": attempt.pid,
-            "outcome": attempt.outcome,
-            "explanation": attempt.explanation,
-            "diagnostics": attempt.diagnostics,
-            "started": attempt.started,
-            "ended": attempt.ended,
-            "tracks": self._tracks(attempt.tracks),
-        }
+def viewer_dump(profile: ProfileData, dump: Dump) -> dict[str, Any]:
+    """What the page needs of a dump beyond `Dump.as_json`."""
+    return {"findings": [], "text": whole_report(dump), **wait_parts(profile)}
 
-    def _tracks(self, tracks: list[Track]) -> list[tuple[int, int, int]]:
-        """For each: its first row, the row after its last, and its node."""
-        return [
-            (self._edges[t.number], self._edges[t.number + 1], self._node_index(t.node_id)) for t in tracks
-        ]
 
-    def _node_index(self, node_id: str) -> int:
-        return self.node_indexes.setdefault(node_id, len(self.node_indexes))
+class _NodeIndexes(dict[str, int]):
+    def __missing__(self, node_id: str) -> int:
+        return self.setdefault(node_id, len(self))
+
+
+def _stacks(profile: ProfileData, kept_frames: Collection[str] | None) -> list[Stacks]:
+    """With Ray's frames and without. Pruned, if there are `kept_frames`."""
+    table = profile.stacks
+    both = [Stacks.of(table.stacks), Stacks.of([table.path(stack) for stack in range(len(table.stacks))])]
+    return both if kept_frames is None else list(map(Pruner(profile, _MIN_SHARE, kept_frames), both))
+
+
+def _rows(columns: Columns) -> tuple[Array, Array]:
+    """With their number in each track. The page's numbers have 32 bits, so a long row goes in pieces."""
+    stack, state, slot, _, samples, micros = columns.rows
+    pieces = (micros.astype(np.int64) >> 31) + 1
+    rows = np.repeat(np.column_stack([stack, state, slot, samples, micros // pieces]), pieces, axis=0)
+    later = np.ones(len(rows), bool)
+    later[np.cumsum(pieces) - pieces] = False
+    rows[later, 3] = 0
+    return rows, columns.per_track(pieces)
+
+
+def _vertex(key: str, vertex: Vertex, nodes: _NodeIndexes) -> dict[str, Any]:
+    subtasks = [_subtask(subtask, nodes) for subtask in vertex.subtasks]
+    return {"key": key, "job_id": vertex.job_id, "subtasks": subtasks}
+
+
+def _subtask(subtask: Subtask, nodes: _NodeIndexes) -> dict[str, Any]:
+    return {
+        "index": subtask.index,
+        "label": subtask.label,
+        "task_id": subtask.task_id,
+        "actor_id": subtask.actor_id,
+        "attempts": [_attempt(attempt, nodes) for attempt in subtask.attempts],
+        "unattributed": [track.number for track in subtask.unattributed],
+    }
+
+
+def _attempt(attempt: Attempt, nodes: _NodeIndexes) -> dict[str, Any]:
+    fields = {name: getattr(attempt, name) for name in _ATTEMPT_FIELDS}
+    return {**fields, "node": nodes[attempt.node_id], "tracks": [track.number for track in attempt.tracks]}
 
 
 def _node(node: Node) -> dict[str, Any]:
@@ -129,13 +144,10 @@ def _node(node: Node) -> dict[str, Any]:
     }
 
 
-def _shown_stacks(table: StackTable) -> Iterable[tuple[int, ...]]:
-    return map(table.path, range(len(table.stacks)))
+def _packed(numbers: ArrayLike, kind: str = "<u4") -> str:
+    return b64encode(zlib.compress(np.asarray(numbers).astype(kind).tobytes(), 1)).decode()
 
 
-def _with_lengths(stacks: Iterable[tuple[int, ...]]) -> Iterable[int]:
-    return chain.from_iterable((len(stack), *stack) for stack in stacks)
-
-
-def _packed(numbers: Iterable[int]) -> str:
-    return b64encode(zlib.compress(array(ROW_TYPE, numbers), 1)).decode()
+def _json(value: object) -> bytes:
+    """In ASCII."""
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -108,6 +108,17 @@ def parse_number(field: str, value: object, expected: str = "a number above 0") 
     return number
 
 
+def parse_share(field: str, value: object) -> float:
+    text = str(value).strip() if isinstance(value, str | Real) else ""
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share < 1:
+        raise refuse(field, "a share from 0 to below 1, such as 0.001 or '0.1%'", value)
+    return share
+
+
 def parse_seconds(field: str, value: object, may_be_zero: bool = False) -> float:
     expected = "a time above 0, such as 0.05, '50ms' or '2s'"
     if not isinstance(value, str):

@@ -25,6 +25,12 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "ray_frames": parsing.parse_flag,
     "if_alone": parsing.parse_flag,
     "details": parsing.parse_flag,
+    "min_share": parsing.parse_share,
+    "against": partial(parsing.parse_id, longest=_PROFILE_ID_DIGITS),
+    "pruned": parsing.parse_flag,
+    "start": partial(parsing.parse_seconds, may_be_zero=True),
+    "end": parsing.parse_seconds,
+    "fragment": lambda _, value: value.removeprefix("#"),
     "baseline": partial(parsing.parse_id, longest=_PROFILE_ID_DIGITS),
 }
 

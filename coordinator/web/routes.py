@@ -124,8 +124,11 @@ def _query(answer: Callable[..., bytes], *allowed: str, required: str | None = N
 
 
 async def export(request: web.Request) -> web.Response:
-    chosen, name = find_format(options(request, "format").get("format", "rayflame")), profile_id(request)
-    body = await _ask(request, CoordinatorCalls.query, name, partial(queries.export, format=chosen.name))
+    given = options(request, "format", "start", "end", "against", "fragment")
+    chosen, name = find_format(given.pop("format", "rayflame")), profile_id(request)
+    baseline = given.pop("against", None)
+    query = partial(queries.export, format=chosen.name, **given)
+    body = await _ask(request, CoordinatorCalls.query, name, query, baseline)
     headers = {"Content-Disposition": f'attachment; filename="{name}{chosen.extension}"'}
     return web.Response(body=body, content_type=chosen.content_type, headers=headers)
 
@@ -179,11 +182,20 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/api/profiles", list_profiles),
     ("GET", "/api/profiles/{id}", profile_status),
     ("DELETE", "/api/profiles/{id}", end_round),
-    ("GET", "/api/profiles/{id}/flame", _query(queries.tree, "vertex", "subtask", "view", "ray_frames")),
+    (
+        "GET",
+        "/api/profiles/{id}/flame",
+        _query(queries.tree, "vertex", "subtask", "view", "ray_frames", "min_share"),
+    ),
     ("GET", "/api/profiles/{id}/functions", _query(queries.functions, "vertex", "subtask", "view")),
     ("GET", "/api/profiles/{id}/spread", _query(queries.spread, "frame", "vertex", "view", required="frame")),
-    ("GET", "/api/profiles/{id}/diff", _query(queries.diff, "baseline", "vertex", "subtask", "view")),
-    ("GET", "/api/profiles/{id}/data", _query(queries.data)),
+    (
+        "GET",
+        "/api/profiles/{id}/diff",
+        _query(queries.diff, "baseline", "vertex", "subtask", "view", "min_share"),
+    ),
+    ("GET", "/api/profiles/{id}/data", _query(queries.data, "pruned")),
+    ("GET", "/api/profiles/{id}/pairing", _query(queries.pairing, "baseline", required="baseline")),
     ("GET", "/api/profiles/{id}/export", export),
     ("GET", "/api/dump", dump),
     ("POST", "/api/dump", dump),

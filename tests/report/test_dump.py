@@ -1,6 +1,6 @@
 import json
 
-from coordinator.report.dump import Dump
+from coordinator.report.dump import Dump, whole_report
 from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, WANTS_GIL, Problem, mark
 from tests.findings.jobs import RAY_GET, STEP
 from tests.support.profiles import batch, call, frame, profile, row, task, trace, track
@@ -97,3 +97,22 @@ def test_json_has_each_threads_state_gil_and_attempt():
     [thread] = group["threads"]
     assert (thread["holds_gil"], thread["task_id"], thread["attempt"]) == (True, task(0).task_id, 1)
     assert "stack" not in thread
+
+
+def test_the_odd_one_among_peers_comes_before_a_lone_task_and_the_driver():
+    driver = waiting(call(20, None, "(driver)", kind="driver"), trace("a_main"))
+    made = Dump(profile(batch(driver, waiting(task(30), trace("a_lone_task")), *ranks())))
+    assert [group.threads[0].vertex for group in made.groups] == [
+        "Trainer.step",
+        "shard",
+        "Trainer.step",
+        "(driver)",
+    ]
+
+
+def test_the_whole_report_has_every_stack_thread_and_frame():
+    deep = waiting(task(0), trace(*(f"level_{n}" for n in range(50))))
+    made = Dump(profile(batch(deep, *ranks(), *(waiting(task(n), trace(f"own_{n}")) for n in range(1, 60)))))
+    counted = ("    level_", "    own_", "Trainer.step #")
+    assert [whole_report(made).count(text) for text in counted] == [50, 59, 8]
+    assert all(str(made).count(text) < whole_report(made).count(text) for text in counted)

@@ -9,15 +9,15 @@ from html import escape
 from pathlib import Path
 
 from coordinator.profile.model import ProfileData
-from coordinator.report.viewer_data import viewer_data
+from coordinator.report.viewer_data import viewer_data, viewer_pairing
 
 _STATIC = Path(__file__).parents[1] / "static"
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; img-src data:"
 _NOTEBOOK_HEIGHT_PIXELS = 820
 
 
-def render(profile: ProfileData, baseline: ProfileData | None = None) -> bytes:
-    """With a `baseline`, the file opens on the differential graph."""
+def render(profile: ProfileData, baseline: ProfileData | None = None, fragment: str = "") -> bytes:
+    """With a `baseline`, the file has the differential graph. `fragment` is the address it opens on."""
     page = re.sub(
         r'<link rel="stylesheet" href="static/([\w.]+)">',
         lambda link: f"<style>\n{_read(link[1])}</style>",
@@ -27,10 +27,12 @@ def render(profile: ProfileData, baseline: ProfileData | None = None) -> bytes:
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         f'<script type="importmap">{_import_map()}</script>',
         '<script type="module">import "rayflame/main.js";</script>',
-        _embedded("profile", profile),
+        f'<meta name="opening" content="{escape(fragment)}">',
+        _embedded("profile", viewer_data(profile)),
     ]
     if baseline is not None:
-        parts.append(_embedded("baseline", baseline))
+        parts.append(_embedded("baseline", viewer_data(baseline)))
+        parts.append(_embedded("pairing", viewer_pairing(profile, baseline)))
     return page.replace('<script type="module" src="static/main.js"></script>', "\n".join(parts)).encode()
 
 
@@ -58,7 +60,7 @@ def _import_map() -> str:
     return json.dumps({"imports": imports})
 
 
-def _embedded(name: str, profile: ProfileData) -> str:
+def _embedded(name: str, data: bytes) -> str:
     # Without "<", no name in the profile can end the element.
-    data = viewer_data(profile).decode().replace("<", "\\u003c")
-    return f'<script type="application/json" id="embedded-{name}">{data}</script>'
+    text = data.decode().replace("<", "\\u003c")
+    return f'<script type="application/json" id="embedded-{name}">{text}</script>'

@@ -38,8 +38,8 @@ const seriesOf = memo((profile, subtasks, filter, weights) => {
 });
 
 /** `bar(row)` draws one of `rows`, to the scale of the longest. A click in `key` selects that frame. */
-export function activityChart({ profile, scope, filter, weights, frame }, rows) {
-  const series = seriesOf(profile, scope.peers, filter, weights);
+export function activityChart({ profile, peers, filter, weights, frame }, rows) {
+  const series = seriesOf(profile, peers, filter, weights);
   const longest = rows.reduce((most, row) => Math.max(most, row.time), 0);
   const bar = ({ subtask, time }) => {
     const times = activities(profile, subtask.tracks, filter, weights);

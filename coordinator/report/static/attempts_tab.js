@@ -2,36 +2,37 @@
 
 import { nodeLink, taskLink } from "./dashboard.js";
 import { h } from "./dom.js";
-import { micros, seconds, words } from "./format.js";
+import { micros, seconds } from "./format.js";
+import { sampledIn } from "./narrowing.js";
+import { hasFailed, outcomeBadge, toneOf } from "./outcomes.js";
 import { memo } from "./redraw.js";
-import { subtaskLink } from "./subtask_rows.js";
+import { subtaskLink, subtaskOrder } from "./subtask_rows.js";
 import { table } from "./table.js";
 import { eachRow, rowFilter, timeOf } from "./weights.js";
-import { badge, empty, muted } from "./widgets.js";
+import { empty, muted } from "./widgets.js";
 
-const TONES = { running: "info", finished: "good", cancelled: "", unknown: "" };
-const toneOf = ({ outcome }) => TONES[outcome] ?? "bad";
-
-export const attemptsIn = memo(({ subtask, peers }) =>
-  (subtask ? [subtask] : peers).flatMap((each) => each.attempts),
-);
-
-const rowsOf = memo((profile, scope, filter) => {
-  const rows = attemptsIn(scope).map((attempt) => ({
-    attempt,
-    time: timeOf(profile, attempt.tracks, filter),
-  }));
-  return rows.sort((a, b) => (toneOf(b.attempt) === "bad") - (toneOf(a.attempt) === "bad"));
+const rowsOf = memo((profile, { vertex, subtask }, filter) => {
+  const all = (subtask ? [subtask] : (vertex ?? profile).subtasks).flatMap((each) => each.attempts);
+  const rows = sampledIn(profile, all, filter).map((attempt) => ({ attempt }));
+  return rows.sort((a, b) => hasFailed(b.attempt) - hasFailed(a.attempt));
 });
 
-export function attemptsTab({ profile, scope, filter }) {
-  const rows = rowsOf(profile, scope, filter);
-  if (!rows.length) return empty("No attempts", "This work ran outside any Ray task, as a driver's does.");
+export const attemptRows = ({ profile, scope, filter }) => rowsOf(profile, scope, filter);
+
+export function attemptsTab(selection) {
+  const { profile, scope, filter } = selection;
+  const rows = attemptRows(selection);
+  if (!rows.length)
+    return empty("No attempts", "No Ray task ran in this selection. A driver works outside any task.");
+  const time = ({ attempt }) => timeOf(profile, attempt.tracks, filter);
   const duration = ({ attempt: { started, ended } }) => (started && ended ? ended - started : -1);
   const node = ({ attempt }) => profile.node_ids[attempt.node];
   const columns = [
     {
+      key: "index",
+      firstOrder: "index",
       title: "Subtask",
+      value: ({ attempt }) => subtaskOrder(attempt.subtask, scope),
       class: "wide",
       cell: ({ attempt }) => [subtaskLink(attempt.subtask, scope, attempt), explanation(attempt)],
     },
@@ -40,10 +41,16 @@ export function attemptsTab({ profile, scope, filter }) {
       firstOrder: "outcome",
       title: "Outcome",
       value: ({ attempt }) => attempt.outcome,
-      cell: ({ attempt }) => badge(words(attempt.outcome), toneOf(attempt)),
+      cell: ({ attempt }) => outcomeBadge(attempt),
     },
     { title: "Task", cell: ({ attempt }) => taskLink(attempt.task_id, attempt.subtask.vertex.job_id) },
-    { title: "Attempt", class: "number", cell: ({ attempt }) => attempt.number ?? muted("?") },
+    {
+      key: "number",
+      title: "Attempt",
+      value: ({ attempt }) => attempt.number ?? -1,
+      class: "number",
+      cell: ({ attempt }) => attempt.number ?? muted("?"),
+    },
     { title: "Node", cell: (row) => nodeLink(node(row), profile.nodeName(node(row))) },
     { title: "Pid", class: "number muted", cell: ({ attempt }) => attempt.pid },
     {
@@ -57,8 +64,8 @@ export function attemptsTab({ profile, scope, filter }) {
       key: "time",
       title: "Sampled",
       class: "number",
-      value: (row) => row.time,
-      cell: (row) => micros(row.time),
+      value: time,
+      cell: (row) => micros(time(row)),
     },
     { title: "In the window", class: "chart narrow", cell: ({ attempt }) => span(profile, attempt) },
   ];

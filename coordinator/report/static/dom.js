@@ -8,6 +8,7 @@ class Description {
 }
 
 const LIVE_PROPERTIES = ["value", "checked"];
+const SVG_TAGS = ["svg", "path"];
 const descriptions = new WeakMap();
 
 /**
@@ -37,7 +38,7 @@ function patchChild(parent, old, wanted) {
   }
   const before = old && descriptions.get(old);
   const reused = before?.tag === wanted.tag && before.props.key === wanted.props.key;
-  const element = reused ? old : document.createElement(wanted.tag);
+  const element = reused ? old : create(wanted.tag);
   if (!reused) place(element);
   descriptions.set(element, wanted);
   setProps(element, reused ? before.props : {}, wanted.props);
@@ -47,6 +48,12 @@ function patchChild(parent, old, wanted) {
   for (const name of LIVE_PROPERTIES) {
     if (name in wanted.props && element[name] !== wanted.props[name]) element[name] = wanted.props[name];
   }
+}
+
+function create(tag) {
+  return SVG_TAGS.includes(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
 }
 
 function setProps(element, before, props) {

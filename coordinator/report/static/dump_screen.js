@@ -1,53 +1,65 @@
 // The thread dump: equal stacks in groups, the smallest first, since that is where the odd one is.
 
-import { state } from "./address.js";
-import { api } from "./api.js";
+import { change, state } from "./address.js";
 import { frameColor } from "./colors.js";
 import { nodeLink, workLink } from "./dashboard.js";
 import { h } from "./dom.js";
-import { problemList, sentence } from "./findings.js";
+import { saveFile } from "./download.js";
+import { dumpSource } from "./dumps.js";
+import { findingList, problemList } from "./findings.js";
 import { count, integer, matcher, moment, sum, words } from "./format.js";
 import { framePlace } from "./frame_facts.js";
-import { resource } from "./resources.js";
 import { paged } from "./table.js";
-import { badge, button, chip, empty, muted, searchBox, swatch, whenLoaded } from "./widgets.js";
+import { pendingList, waitGraph } from "./waits.js";
+import { badge, button, chip, empty, muted, searchBox, sentence, swatch, whenLoaded } from "./widgets.js";
 
 const TONES = { running: "good", gil_wait: "warn", disk_wait: "warn", stopped: "bad", awaiting: "info" };
 const THREADS_PER_PAGE = 6;
 const FRAMES_PER_PAGE = 12;
 
 export function dumpScreen() {
-  const target = Object.fromEntries(
-    ["task_id", "executor"].filter((key) => state[key]).map((key) => [key, state[key]]),
-  );
-  const source = resource(`dump ${JSON.stringify(target)}`, () => api.dump(target));
+  const source = dumpSource();
   const dump = source.value;
   const subject = state.task_id ?? state.executor;
+  const everything = { task_id: null, executor: null, taken: null };
+  const again = () => change({ taken: null });
   return [
     h(
       "div.heading",
       h("div.grow", h("h1", "Thread dump"), h("p.muted", dump ? moment(dump.taken) : "\u00a0")),
-      subject ? chip(`Only ${subject}`, { task_id: null, executor: null }) : muted("The whole cluster"),
+      subject ? chip(`Only ${subjectName(subject, dump)}`, everything) : muted("The whole cluster"),
       button("Download", () => download(dump), { disabled: !dump }),
-      button("Take another", source.reload, { class: "primary", "aria-busy": source.loading }),
+      button("Take another", again, { class: "primary", "aria-busy": source.loading, disabled: !dump }),
     ),
     whenLoaded(source, "the thread dump", content),
   ];
 }
 
-function download({ text, taken }) {
-  const href = URL.createObjectURL(new Blob([text], { type: "text/plain;charset=utf-8" }));
-  Object.assign(document.createElement("a"), { href, download: `threads-${Math.round(taken)}.txt` }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+/** An id by the name of what has it, with its first digits. */
+function subjectName(subject, dump) {
+  if (!/^[0-9a-f]{16,}$/i.test(subject)) return subject;
+  const threads = dump?.groups.flatMap((group) => group.threads) ?? [];
+  const has = (field) => threads.find((thread) => thread[field]?.startsWith(subject.toLowerCase()));
+  const name = has("node_id") ? "node" : (has("actor_id") ?? has("task_id"))?.label;
+  return [name, subject.slice(0, 8)].filter(Boolean).join(" ");
 }
 
-function content({ summary, states, problems, groups }) {
+function download({ page, taken }) {
+  saveFile(`threads-${Math.round(taken)}.txt`, new Blob([page.text], { type: "text/plain;charset=utf-8" }));
+}
+
+function content({ summary, states, problems, groups, page }) {
   const matches = matcher(state.search);
-  const found = groups.map((group, index) => ({ ...group, index, shown: matchingThreads(group, matches) }));
+  const found = groups.map((group, index) => ({
+    ...group,
+    index,
+    shown: matchingThreads(group, matches).filter((thread) => isAtPlace(thread, group)),
+  }));
   const shown = found.filter((group) => group.shown.length);
   const list = (name, some) => paged(name, some, (group) => groupCard(group, matches), 30);
   // A search looks everywhere, so it shows idle threads with the others.
-  const idle = matches ? [] : shown.filter((group) => group.idle);
+  const narrowed = matches || state.vertex;
+  const idle = narrowed ? [] : shown.filter((group) => group.idle);
   const threadsIn = (some) => sum(some, (group) => group.shown.length);
   const counts = Object.entries(states).map(([name, size]) =>
     badge(`${words(name)} ${integer(size)}`, TONES[name]),
@@ -59,10 +71,14 @@ function content({ summary, states, problems, groups }) {
       h("p", sentence(summary)),
       h("span.legend", counts),
     ),
+    findingList(page.findings),
     problemList(problems),
+    waitGraph(page.waits),
+    pendingList(page.pending),
     h(
-      "div.named",
+      "div.named.wraps",
       searchBox("Search threads and frames"),
+      Boolean(state.vertex) && chip(placeName(), { vertex: null, subtask: null, frame: null }),
       h(
         "span.matched",
         { role: "status" },
@@ -72,15 +88,15 @@ function content({ summary, states, problems, groups }) {
     !shown.length &&
       h(
         "div.card",
-        matches
-          ? empty("No match", "No thread or frame has that in its name.")
+        narrowed
+          ? empty("No match", "No thread or frame shows that.")
           : empty("No threads", "Nothing was running."),
       ),
     h(
       "div.stack",
       list(
         "groups",
-        shown.filter((group) => matches || !group.idle),
+        shown.filter((group) => narrowed || !group.idle),
       ),
     ),
     idle.length > 0 &&
@@ -92,16 +108,39 @@ function content({ summary, states, problems, groups }) {
   ];
 }
 
+const placeName = () =>
+  [state.vertex, state.subtask && `#${state.subtask}`, state.frame && `in ${state.frame}`]
+    .filter(Boolean)
+    .join(" ");
+
+function isAtPlace(thread, { stack }) {
+  const fits = (key) => !state[key] || state[key] === String(thread[key]);
+  return (
+    fits("vertex") && fits("subtask") && (!state.frame || stack.some(({ name }) => name === state.frame))
+  );
+}
+
 const frameText = (frame) => `${frame.function} ${framePlace(frame)}`;
 
 function matchingThreads({ stack, where, threads }, matches) {
   if (!matches || matches(where) || stack.some((frame) => matches(frameText(frame)))) return threads;
-  const fields = ["name", "state", "vertex", "label", "task_id", "actor_id", "node_id", "pid"];
-  return threads.filter((thread) => matches(fields.map((field) => thread[field] ?? "").join("\n")));
+  return threads.filter((thread) => matches(threadText(thread)));
+}
+
+/** All that a thread's row shows, in the words that it uses, and its ids in full. */
+function threadText(thread) {
+  const { subtask, label, name, vertex, state, holds_gil, pid, tid, task_id, actor_id, node_id } = thread;
+  const shown = [
+    `#${subtask} ${label} ${name}`,
+    `${vertex} #${subtask}`,
+    `pid ${pid} on ${node_id}`,
+    `thread ${tid}`,
+  ];
+  return [...shown, state, words(state), holds_gil ? "Holds the GIL" : "", task_id, actor_id].join("\n");
 }
 
 function groupCard(group, matches) {
-  const isHit = (frame) => Boolean(matches?.(frameText(frame)));
+  const isHit = (frame) => frame.name === state.frame || Boolean(matches?.(frameText(frame)));
   const frameRow = (frame) =>
     h(
       "li",

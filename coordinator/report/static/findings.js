@@ -1,34 +1,28 @@
 // What a profile leads with: its findings, and what it lacks.
 
-import { link, state } from "./address.js";
 import { h } from "./dom.js";
-import { count, words } from "./format.js";
+import { integer, words } from "./format.js";
+import { placeLink } from "./places.js";
 import { redraw } from "./redraw.js";
-import { badge, button } from "./widgets.js";
+import { badge, button, sentence } from "./widgets.js";
 
 const FIRST_FEW = 3;
-const TONES = { straggler: "bad", stuck: "bad", hotspot: "" };
+const TONES = { straggler: "bad", stuck: "bad", deadlock: "bad", unschedulable: "bad", hotspot: "" };
 const unfolded = new Set();
 
-/** A sentence in which `this` is code. */
-export function sentence(text) {
-  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
-}
-
-function firstFew(noun, items, draw, onclick) {
-  const open = unfolded.has(noun);
+export function firstFew(name, items, draw) {
+  const open = unfolded.has(name);
   const toggle = () => {
-    if (!unfolded.delete(noun)) unfolded.add(noun);
+    if (!unfolded.delete(name)) unfolded.add(name);
     redraw();
   };
   const rest = items.length - FIRST_FEW;
-  const text = open ? "Show fewer" : `Show ${count(rest, `more ${noun.toLowerCase()}`)}`;
+  const text = open ? "Show fewer" : `Show ${integer(rest)} more`;
   return h(
     "section.card.leads",
-    { "aria-label": `${noun}s` },
+    { "aria-label": name },
     h(
       "ul",
-      { onclick },
       (open ? items : items.slice(0, FIRST_FEW)).map((item) => h("li", draw(item))),
     ),
     rest > 0 && button(text, toggle, { class: "quiet", "aria-expanded": open }),
@@ -36,29 +30,17 @@ function firstFew(noun, items, draw, onclick) {
 }
 
 export function findingList(findings) {
-  return findings.length > 0 && firstFew("Finding", findings, findingLink, revealGraph);
+  return findings.length > 0 && firstFew("Findings", findings, findingRow);
 }
 
-function revealGraph() {
-  requestAnimationFrame(() => document.querySelector(".flame")?.scrollIntoView({ block: "nearest" }));
-}
-
-function findingLink({ kind, vertex, subtask, frame, message, node_id: node }) {
-  // A fresh view, since a range, a zoom or a search that was left over could hide the frame.
-  const place = node && !frame ? { tab: "nodes", node } : { vertex, subtask, frame };
-  const label = h("span", badge(words(kind), TONES[kind] ?? "warn"));
-  const view = { profile: state.profile, against: state.against === "rest" ? null : state.against, ...place };
-  return link(
-    view,
-    { class: "lead" },
-    label,
-    h("span", sentence(message)),
-    h("span.muted", { "aria-hidden": true }, "→"),
-  );
+function findingRow({ kind, message, place }) {
+  const parts = [h("span", badge(words(kind), TONES[kind] ?? "warn")), h("span", sentence(message))];
+  if (!place) return h("div.lead", parts);
+  return placeLink(place, { class: "lead" }, parts, h("span.muted", { "aria-hidden": true }, "→"));
 }
 
 export function problemList(problems) {
   const row = ({ cause, message }) =>
     h("div.lead", h("span", badge(words(cause), "warn")), h("span", sentence(message)));
-  return problems.length > 0 && h("div.problems", firstFew("Problem", problems, row));
+  return problems.length > 0 && h("div.problems", firstFew("Problems", problems, row));
 }

@@ -108,7 +108,7 @@ class FlameGraph {
     if (event.ctrlKey || event.metaKey || event.altKey) return;
     const { focus, scene } = this;
     const row = (this.rows[focus.depth] ?? []).flatMap((box) => box.crowd ?? box.branch);
-    const move = (branch) => branch && this.choose(branch, scene.zoom, { replace: true });
+    const move = (branch) => branch && this.choose(branch, scene.zoom, { gesture: "move" });
     const action = {
       ArrowUp: () => move(focus.parent),
       ArrowDown: () =>

@@ -1,6 +1,6 @@
 // The flame graph with its options, its legend and the panel on the selected frame.
 
-import { change, state } from "./address.js";
+import { change, isOn, state } from "./address.js";
 import { changeLegend, kindLegend } from "./colors.js";
 import { h } from "./dom.js";
 import { flameGraph } from "./flame_graph.js";
@@ -25,7 +25,7 @@ const searchOf = memo((tree, typed) => matcher(typed) && searchTree(tree, matche
 
 export function flameTab(selection) {
   const { profile, scope, weights, before, frame, callers } = selection;
-  const tree = treeOf(weights, before, state.invert, callers, scope.name);
+  const tree = treeOf(weights, before, isOn("invert"), callers, scope.name);
   const zoom = zoomOf(tree, state.zoom);
   const search = searchOf(tree, state.search);
   const invert = (on) => change({ invert: on ? 1 : null, callers: null, zoom: null });
@@ -58,7 +58,7 @@ export function flameTab(selection) {
 function selectNextMatch(search, selected) {
   const frames = [...search.frames].sort((a, b) => b[1] - a[1]).map(([frame]) => frame);
   const next = frames[(frames.indexOf(selected) + 1) % frames.length];
-  if (next) change({ frame: next.name, zoom: null }, { replace: true });
+  if (next) change({ frame: next.name, zoom: null }, { gesture: "search" });
 }
 
 function matchedShare(search, weights) {

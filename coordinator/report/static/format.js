@@ -6,6 +6,14 @@ const moments = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeSt
 export const integer = (value) => integers.format(Math.round(value));
 export const count = (value, one, many = `${one}s`) => `${integer(value)} ${value === 1 ? one : many}`;
 export const moment = (epochSeconds) => moments.format(epochSeconds * 1000);
+
+/** The time of day first, and the date only if that is not today's. */
+export function clock(epochSeconds) {
+  const date = new Date(epochSeconds * 1000);
+  const isToday = date.toDateString() === new Date().toDateString();
+  return date.toLocaleTimeString() + (isToday ? "" : `, ${date.toLocaleDateString()}`);
+}
+
 export const ratio = (part, whole) => (whole ? part / whole : 0);
 export const sum = (items, value) => items.reduce((total, item) => total + value(item), 0);
 
@@ -26,6 +34,8 @@ export function seconds(value) {
   if (value < 600) return `${value.toFixed(value < 10 ? 2 : 1)} s`;
   return value < 36000 ? `${(value / 60).toFixed(1)} min` : `${(value / 3600).toFixed(1)} h`;
 }
+
+export const rangeText = ({ from, to }) => `${from} s to ${to < Infinity ? `${to} s` : "the end"}`;
 
 export const micros = (value) => seconds(value / 1e6);
 
@@ -48,8 +58,15 @@ export function words(code) {
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
-/** A test for "contains what was typed", whatever its case and outer spaces. Null for an empty search. */
+/**
+ * A test for "contains what was typed", whatever its case and spaces. Null for an empty search. A number
+ * after "#" is whole, so that "#3" does not find "#31".
+ */
 export function matcher(typed = "") {
-  const wanted = typed.trim().toLowerCase();
-  return wanted ? (text) => text.toLowerCase().includes(wanted) : null;
+  const wanted = typed
+    .trim()
+    .replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")
+    .replace(/\s+/g, " +");
+  const pattern = new RegExp(wanted.replace(/#\d+/g, "$&(?!\\d)"), "i");
+  return wanted ? (text) => pattern.test(text) : null;
 }

@@ -38,7 +38,11 @@ export function hotLines(lines, frame, total) {
     h("li", h("code.clip", `${file}:${line}`), meter(time / total), h("span.number", percent(time / total)));
   return (
     lines.size > 0 &&
-    h("div", h("h2.minor", "Hot lines"), h("ul.bars", { "aria-label": "Hot lines" }, hottest.map(row)))
+    h(
+      "div",
+      h("h2.minor", "Hot lines, as shares of its total"),
+      h("ul.bars", { "aria-label": "Hot lines" }, hottest.map(row)),
+    )
   );
 }
 

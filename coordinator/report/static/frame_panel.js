@@ -4,12 +4,13 @@ import { activityChart } from "./activity.js";
 import { change, changed, link } from "./address.js";
 import { frameColor } from "./colors.js";
 import { h } from "./dom.js";
-import { count, integer, micros, percent } from "./format.js";
+import { count, integer, micros, percent, rangeText } from "./format.js";
 import { figures, frameTitle, hotLines } from "./frame_facts.js";
 import { functionRows } from "./functions_tab.js";
 import { memo } from "./redraw.js";
+import { viewTitle } from "./sample_controls.js";
 import { outlierBadges, selectedFrameTimes, subtaskLink, subtaskRows } from "./subtask_rows.js";
-import { frameTimes } from "./weights.js";
+import { frameTimes, hasRange } from "./weights.js";
 import { button, meter, swatch } from "./widgets.js";
 
 const LISTED = 8;
@@ -25,7 +26,8 @@ export function framePanel(selection) {
   );
 }
 
-function selectedFrame({ frame, weights, before }) {
+function selectedFrame(selection) {
+  const { frame, weights, before } = selection;
   const times = selectedFrameTimes(weights, frame);
   return h(
     "section",
@@ -40,8 +42,23 @@ function selectedFrame({ frame, weights, before }) {
       ),
     ),
     figures({ ...times, before: baselineTime(before, frame) }, weights, before),
+    h("p.muted.small", wholeOfShares(selection), wholeOfFinding(selection)),
     hotLines(times.lines, frame, times.total),
   );
+}
+
+function wholeOfShares({ scope, view, filter, weights }) {
+  const range = hasRange(filter) ? `, ${rangeText(filter)}` : "";
+  return `Shares are of ${micros(weights.total)}: all of ${scope.name} in the view ${viewTitle(view)}${range}. `;
+}
+
+/** A finding counts other time than the graph does, so its figure needs its own words. */
+function wholeOfFinding({ profile, scope, frame }) {
+  const isShown = ({ place }) =>
+    place?.frame === frame.name &&
+    place.vertex === scope.vertex?.key &&
+    place.subtask === (scope.subtask?.index ?? null);
+  return profile.findings.find((each) => each.share_of && isShown(each))?.share_of;
 }
 
 function hottestFunctions({ weights, before }) {
@@ -69,7 +86,7 @@ function spenders(selection) {
     meter(inFrame / rows[0].inFrame, subtask.outliers.length ? "var(--bad)" : undefined),
     h("span.number", micros(inFrame)),
   ];
-  const extent = `${integer(rows.length)} of ${count(selection.scope.peers.length, "subtask")}`;
+  const extent = `${integer(rows.length)} of ${count(selection.peers.length, "subtask")}`;
   return subtaskList("Who spends time in it", extent, selection.scope, rows, cells);
 }
 
@@ -77,7 +94,7 @@ function sideBySide(selection) {
   const rows = subtaskRows(selection).filter((row) => row.time);
   const { bar, key } = activityChart(selection, rows);
   const cells = (row) => [bar(row), h("span.number", micros(row.time))];
-  const extent = count(selection.scope.peers.length, "subtask");
+  const extent = count(selection.peers.length, "subtask");
   return subtaskList("Side by side", extent, selection.scope, rows, cells, key);
 }
 

@@ -25,6 +25,9 @@ export const functionRows = memo((weights, before) => {
 export function functionsTab({ weights, before }) {
   const matches = matcher(state.search);
   const rows = functionRows(weights, before).filter((row) => !matches || matches(row.frame.name));
+  const changeOf = (row, key) => row[key] / weights.total - row.before[key] / before.total;
+  // A fix shows as a loss, so the largest change comes first whichever its sign.
+  if (before) rows.sort((a, b) => Math.abs(changeOf(b, "self")) - Math.abs(changeOf(a, "self")));
   const timeColumn = (key, title, hint) => ({
     key,
     title,
@@ -37,7 +40,7 @@ export function functionsTab({ weights, before }) {
     },
   });
   const changeColumn = (key, title) => {
-    const value = (row) => row[key] / weights.total - row.before[key] / before.total;
+    const value = (row) => changeOf(row, key);
     const tone = (row) => (Math.abs(value(row)) < 0.0005 ? "muted" : value(row) > 0 ? "grew" : "shrank");
     const cell = (row) => h("span", { class: tone(row) }, points(value(row)));
     return before && { key: `${key}_change`, title, class: "number", value, cell };
@@ -66,7 +69,7 @@ export function functionsTab({ weights, before }) {
       rayFramesOption(),
     ),
     rows.length
-      ? table("Top functions", rows, columns, before ? "-self_change" : "-self")
+      ? table("Top functions", rows, columns, before ? null : "-self")
       : empty("No match", "No function or file has that in its name."),
   ];
 }

@@ -9,7 +9,7 @@ import { redraw } from "./redraw.js";
 import { resource } from "./resources.js";
 import { profileButton, startNotices, startOptions, targetActions } from "./starting.js";
 import { table } from "./table.js";
-import { badge, button, card, empty, meter, muted, whenLoaded } from "./widgets.js";
+import { badge, button, card, empty, meter, muted, sentence, whenLoaded } from "./widgets.js";
 
 const REFRESH_MILLISECONDS = 3000;
 const expanded = new Set();
@@ -37,11 +37,12 @@ function summary({ jobs, nodes, pending, complete }) {
   return `${tasks}, ${integer(pending)} pending · ${places}`;
 }
 
-function running({ jobs, nodes }) {
+function running({ jobs, nodes, missing }) {
   const nodeName = nodeNamer(nodes);
   const advice = ["Start a job and it will appear here. To try one, run ", h("code", "rayflame demo"), "."];
   return [
-    jobs.length === 0 && h("div.card", empty("Nothing is running", advice)),
+    missing.length > 0 && h("p.notice.warn", sentence(missing.join(" "))),
+    jobs.length + missing.length === 0 && h("div.card", empty("Nothing is running", advice)),
     jobs.map((job) => jobCard(job, nodeName)),
     nodesCard(nodes),
   ];
@@ -55,23 +56,26 @@ function jobCard(job, nodeName) {
   });
   const titles = [
     h("th.wide", "Vertex"),
-    h("th", "Kind"),
-    h("th.number", "Running"),
-    h("th.number", "Pending"),
+    h("th.aside", "Kind"),
+    h("th.number.aside", "Running"),
+    h("th.number.aside", "Pending"),
   ];
-  const head = h("thead", h("tr", titles, h("th", "Nodes"), h("th", h("span.unseen", "Actions"))));
+  const head = h("thead", h("tr", titles, h("th.aside", "Nodes"), h("th", h("span.unseen", "Actions"))));
   return h(
     "section.card",
     { "aria-label": `Job ${job.job_id}` },
     h(
       "header",
       h("h2", "Job ", jobLink(job.job_id)),
+      Boolean(job.submission_id) && h("span.clip", { title: "Its submission id" }, job.submission_id),
       h("code.muted.clip.grow", { title: job.entrypoint }, job.entrypoint),
       profileButton(`job ${job.job_id}`, { job_id: job.job_id }, "Profile job", ""),
     ),
     rows.length ? h("div.table", h("table", head, h("tbody", rows))) : h("p.note", "Only its driver runs."),
   );
 }
+
+const tally = (value, isCut) => (value || isCut ? integer(value) + (isCut ? "+" : "") : muted("0"));
 
 function vertexRow(id, vertex, nodeName) {
   const toggle = () => {
@@ -85,10 +89,10 @@ function vertexRow(id, vertex, nodeName) {
     "tr",
     { key: id },
     h("td.wide", button(vertex.name, toggle, props)),
-    h("td", badge(words(vertex.kind))),
-    h("td.number", vertex.running ? integer(vertex.running) : muted("0")),
-    h("td.number", vertex.pending ? integer(vertex.pending) : muted("0")),
-    h("td.muted", nodes.length === 1 ? nodeName(nodes[0]) : count(nodes.length, "node")),
+    h("td.aside", badge(words(vertex.kind))),
+    h("td.number.aside", tally(vertex.running, vertex.running_is_cut)),
+    h("td.number.aside", tally(vertex.pending, vertex.pending_is_cut)),
+    h("td.muted.aside", nodes.length === 1 ? nodeName(nodes[0]) : count(nodes.length, "node")),
     h("td.number", Boolean(vertex.target) && targetActions(vertex.name, { task_id: vertex.target })),
   );
 }
@@ -100,9 +104,9 @@ function subtaskRow(subtask, job, nodeName) {
     "tr.nested",
     { key: id },
     h("td.wide", subtask.label),
-    h("td", workLink(subtask, job.job_id)),
-    h("td.number.muted", { colspan: 2 }, Boolean(subtask.pid) && `pid ${subtask.pid}`),
-    h("td", Boolean(subtask.node_id) && nodeLink(subtask.node_id, nodeName(subtask.node_id))),
+    h("td.aside", workLink(subtask, job.job_id)),
+    h("td.number.muted.aside", { colspan: 2 }, Boolean(subtask.pid) && `pid ${subtask.pid}`),
+    h("td.aside", Boolean(subtask.node_id) && nodeLink(subtask.node_id, nodeName(subtask.node_id))),
     h("td.number", Boolean(id) && targetActions(`${subtask.label} ${id.slice(0, 8)}`, target)),
   );
 }
@@ -112,11 +116,11 @@ function nodesCard(nodes) {
   const actions = (node) => targetActions(`node ${node.node_id.slice(0, 8)}`, { executor: node.node_id });
   const columns = [
     { title: "Host", class: "wide", cell: (node) => [node.hostname, " ", node.head && badge("Head")] },
-    { title: "Node", cell: (node) => nodeLink(node.node_id) },
-    { title: "Address", class: "muted", cell: (node) => node.address },
+    { title: "Node", class: "aside", cell: (node) => nodeLink(node.node_id) },
+    { title: "Address", class: "muted aside", cell: (node) => node.address },
     {
       title: "Running",
-      class: "number",
+      class: "number aside",
       key: "running",
       value: (node) => node.running,
       cell: (node) => [integer(node.running), meter(ratio(node.running, most))],

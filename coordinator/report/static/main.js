@@ -1,6 +1,6 @@
 // Picks the screen that the address asks for, and draws it inside the top bar's frame.
 
-import { link, state } from "./address.js";
+import { isOn, link, state } from "./address.js";
 import { api, session } from "./api.js";
 import { dashboardUrl } from "./dashboard.js";
 import { h, patch } from "./dom.js";
@@ -14,7 +14,7 @@ import { isExport } from "./sources.js";
 import { isDark, toggleTheme } from "./theme.js";
 import { button, whenLoaded } from "./widgets.js";
 
-const place = () => (isExport || state.profile ? "profile" : state.dump ? "dump" : "home");
+const place = () => (isExport || state.profile ? "profile" : isOn("dump") ? "dump" : "home");
 const SCREENS = { profile: profileScreen, dump: dumpScreen, home: homeScreen };
 
 function screen() {

@@ -1,9 +1,10 @@
-// Each machine over the window, and how well it could be sampled.
+// Each machine of the selection, and how well it could be sampled.
 
-import { changed, link, state } from "./address.js";
+import { changed, link } from "./address.js";
 import { nodeLink } from "./dashboard.js";
 import { h } from "./dom.js";
 import { bytes, count, integer, percent, ratio, seconds, sum } from "./format.js";
+import { nodesIn } from "./narrowing.js";
 import { table } from "./table.js";
 import { empty, legend, meter } from "./widgets.js";
 
@@ -27,7 +28,6 @@ function summarize(node) {
     );
   return {
     ...node,
-    class: node.node_id === state.node ? "chosen" : null,
     busy: ratio(
       total((each) => allCpu(each) - each.idle - each.iowait),
       total(allCpu),
@@ -40,8 +40,10 @@ function summarize(node) {
   };
 }
 
-export function nodesTab({ profile }) {
+export function nodesTab({ profile, scope, filter }) {
   if (!profile.nodes.length) return empty("No node has reported", "Their figures come with their samples.");
+  const nodes = nodesIn(profile, scope, filter);
+  if (!nodes.length) return empty("No nodes in this selection", "Nothing of it was sampled on any node.");
   const figure = (key, title, value, cell) => {
     return { key, title, value, class: "number", cell: (node) => (node.usage.length ? cell(node) : "–") };
   };
@@ -60,13 +62,20 @@ export function nodesTab({ profile }) {
       (node) => node.busy,
       (node) => twoLines(percent(node.busy), `of ${count(node.cores, "core")}`),
     ),
-    { title: "CPU over the window", class: "chart", cell: cpuChart },
+    { title: "CPU over time", class: "chart", cell: cpuChart },
     figure("memory", "Peak memory", (node) => node.memory, memory),
     figure("network", "Network", (node) => node.received + node.sent, network),
-    { key: "rate", title: "Sampling", class: "number", value: (node) => node.rate, cell: sampling },
+    {
+      key: "rate",
+      title: "Sampling",
+      hint: "Over the whole window",
+      class: "number",
+      value: (node) => node.rate,
+      cell: sampling,
+    },
   ];
   return [
-    table("Nodes", profile.nodes.map(summarize), columns, "-cpu"),
+    table("Nodes", nodes.map(summarize), columns, "-cpu"),
     h("div.toolbar.small", h("span.grow"), legend(CPU_KINDS)),
   ];
 }

@@ -1,7 +1,7 @@
 // Reads what `viewer_data.py` writes.
 //
-// A row is five numbers in `rows`. A track is `[first row, row after the last, node index]`. A stack is
-// a run of location indexes in `items`, root first, with its length just before it.
+// A row is five numbers in `rows`. A track is a run of rows. A stack is a run of location indexes in
+// `items`, root first, with its length just before it.
 
 import { nodeNamer } from "./dashboard.js";
 
@@ -9,14 +9,16 @@ export const ROW_WIDTH = 5;
 const OUTLIER_KINDS = ["straggler", "stuck"];
 
 export async function readProfile({ packed, ...data }) {
-  const arrays = [packed.locations, packed.whole_stacks, packed.shown_stacks, packed.rows];
-  const [locations, whole, shown, rows] = await Promise.all(arrays.map(unpackNumbers));
+  const unpack = async ([name, text]) => [name, await unpackNumbers(text)];
+  const numbers = Object.fromEntries(await Promise.all(Object.entries(packed).map(unpack)));
+  const { locations, rows } = numbers;
+  const tracks = readTracks(numbers);
   const framesByName = new Map();
   const frames = data.frames.map(([name, func, file, line, kind]) => {
     if (!framesByName.has(name)) framesByName.set(name, { name, func, file, line, kind, hash: hash(name) });
     return framesByName.get(name);
   });
-  data.vertices.forEach(linkUp);
+  for (const vertex of data.vertices) linkUp(vertex, tracks);
   markOutliers(data);
   return {
     ...data,
@@ -26,10 +28,11 @@ export async function readProfile({ packed, ...data }) {
     kinds: new Set(frames.map((frame) => frame.kind)),
     frameAt: Array.from({ length: locations.length / 2 }, (_, at) => frames[locations[2 * at]]),
     lineAt: locations.filter((_, at) => at % 2),
-    wholeStacks: indexStacks(whole),
-    shownStacks: indexStacks(shown),
+    wholeStacks: indexStacks(numbers.whole_stacks),
+    shownStacks: indexStacks(numbers.shown_stacks),
     subtasks: data.vertices.flatMap((vertex) => vertex.subtasks),
-    tracks: data.vertices.flatMap((vertex) => vertex.tracks),
+    tracks,
+    usage: new Float32Array(numbers.track_usage.buffer),
     samples: countSamples(rows, data.views.full),
     nodeName: nodeNamer(data.nodes),
   };
@@ -49,11 +52,25 @@ function indexStacks(items) {
   return { items, starts };
 }
 
-function linkUp(vertex) {
+function readTracks({ track_sizes: sizes, track_nodes: nodes }) {
+  let end = 0;
+  return Array.from(sizes, (size, number) => ({
+    number,
+    node: nodes[number],
+    first: end,
+    end: (end += size),
+  }));
+}
+
+function linkUp(vertex, tracks) {
+  const asTrack = (number) => tracks[number];
   for (const subtask of vertex.subtasks) {
+    for (const attempt of subtask.attempts) attempt.tracks = attempt.tracks.map(asTrack);
     subtask.vertex = vertex;
     subtask.outliers = [];
-    subtask.tracks = subtask.attempts.flatMap((attempt) => attempt.tracks).concat(subtask.unattributed);
+    subtask.tracks = subtask.attempts
+      .flatMap((attempt) => attempt.tracks)
+      .concat(subtask.unattributed.map(asTrack));
     for (const attempt of subtask.attempts) {
       attempt.subtask = subtask;
       attempt.key = `${attempt.task_id}:${attempt.number ?? ""}`;
@@ -64,8 +81,8 @@ function linkUp(vertex) {
 
 function markOutliers({ findings, vertices }) {
   for (const finding of findings.filter(({ kind }) => OUTLIER_KINDS.includes(kind))) {
-    const vertex = vertices.find(({ key }) => key === finding.vertex);
-    vertex?.subtasks.find(({ index }) => index === finding.subtask)?.outliers.push(finding);
+    const vertex = vertices.find(({ key }) => key === finding.place?.vertex);
+    vertex?.subtasks.find(({ index }) => index === finding.place.subtask)?.outliers.push(finding);
   }
 }
 

@@ -2,20 +2,12 @@
 
 import { api } from "./api.js";
 import { h } from "./dom.js";
+import { exportFailure, exportMenu } from "./export_menu.js";
 import { count, moment, ratio, seconds } from "./format.js";
 import { stateBadge } from "./history.js";
 import { redraw } from "./redraw.js";
 import { isExport } from "./sources.js";
-import { alertBar, button, muted } from "./widgets.js";
-
-const FORMATS = [
-  ["html", "HTML", "this viewer, in one file"],
-  ["rayflame", "rayflame", "lossless"],
-  ["speedscope", "speedscope", "JSON"],
-  ["pprof", "pprof", "with labels"],
-  ["chrome", "Chrome trace", "for Perfetto"],
-  ["folded", "Folded stacks", "for flamegraph.pl"],
-];
+import { alertBar, button } from "./widgets.js";
 
 let stopFailure = null;
 
@@ -37,9 +29,10 @@ export function profileHeading(status, profile) {
       ),
       sampling && Boolean(status.window) && progress(Math.min(1, ratio(status.seconds, status.window))),
       sampling && button("Stop", () => stop(status.id), { title: "End now, and keep the samples" }),
-      !isExport && Boolean(profile) && exportMenu(status.id),
+      !isExport && Boolean(profile) && exportMenu(status.id, profile),
     ),
     alertBar(sampling && stopFailure?.id === status.id && stopFailure.message),
+    exportFailure(),
   ];
 }
 
@@ -54,14 +47,4 @@ async function stop(id) {
     ({ message }) => ({ id, message }),
   );
   redraw();
-}
-
-function exportMenu(id) {
-  const onclick = (event) => event.currentTarget.hidePopover();
-  const entry = ([format, name, hint]) =>
-    h("a.spread", { href: api.exportUrl(id, format), download: "" }, name, muted(hint));
-  return [
-    h("button", { popovertarget: "exports" }, "Export ▾"),
-    h("div.menu", { id: "exports", popover: "auto", onclick }, FORMATS.map(entry)),
-  ];
 }

@@ -1,40 +1,54 @@
 // One profile: its findings first, then the tabs on the selected samples.
 
 import { changed, link, state } from "./address.js";
-import { attemptsIn, attemptsTab } from "./attempts_tab.js";
+import { attemptRows, attemptsTab } from "./attempts_tab.js";
+import { comparisonChoice, comparisonNote, otherSource } from "./comparison.js";
 import { h } from "./dom.js";
 import { findingList, problemList } from "./findings.js";
 import { flameTab } from "./flame_tab.js";
 import { integer } from "./format.js";
 import { functionsTab } from "./functions_tab.js";
+import { nodesIn } from "./narrowing.js";
 import { nodesTab } from "./nodes_tab.js";
 import { profileHeading } from "./profile_heading.js";
-import { comparison, comparisonChoice, limitChips, noSamples, viewChoice } from "./sample_controls.js";
+import { limitChips, noSamples, prunedNote, viewChoice } from "./sample_controls.js";
 import { scopeList } from "./scope_list.js";
 import { currentSelection } from "./selection.js";
 import { isExport, profileSource } from "./sources.js";
 import { subtasksTab } from "./subtasks_tab.js";
 import { timeline } from "./timeline.js";
+import { pendingList, waitGraph } from "./waits.js";
 import { alertBar, empty, loading, whenLoaded } from "./widgets.js";
 
 const TABS = [
   { name: "flame", title: "Flame graph", draw: flameTab, compares: true },
   { name: "functions", title: "Top functions", draw: functionsTab, compares: true },
-  { name: "subtasks", title: "Subtasks", draw: subtasksTab, size: ({ scope }) => scope.peers.length },
-  { name: "attempts", title: "Attempts", draw: attemptsTab, size: ({ scope }) => attemptsIn(scope).length },
-  { name: "nodes", title: "Nodes", draw: nodesTab, size: ({ profile }) => profile.nodes.length },
+  { name: "subtasks", title: "Subtasks", draw: subtasksTab, size: ({ peers }) => peers.length },
+  {
+    name: "attempts",
+    title: "Attempts",
+    draw: attemptsTab,
+    size: (selection) => attemptRows(selection).length,
+  },
+  {
+    name: "nodes",
+    title: "Nodes",
+    draw: nodesTab,
+    size: ({ profile, scope, filter }) => nodesIn(profile, scope, filter).length,
+  },
 ];
 
 export function profileScreen() {
   const source = profileSource(isExport ? "profile" : state.profile);
-  const other = comparison() && comparison() !== "rest" ? profileSource(comparison()) : null;
   return whenLoaded(source, "this profile", ({ status, profile }) => [
     profileHeading(status, profile),
     status.state === "failed" &&
       h("div.card", { role: "alert" }, empty("This profile failed", status.message)),
     profile && findingList(profile.findings),
     profile && problemList(profile.problems),
-    profile?.rows.length ? workspace(status, profile, other) : nothingYet(status, profile),
+    profile && waitGraph(profile.waits),
+    profile && pendingList(profile.pending),
+    profile?.rows.length ? workspace(status, profile) : nothingYet(status, profile),
   ]);
 }
 
@@ -47,8 +61,9 @@ function nothingYet(status, profile) {
   return h("div.card", empty("This profile has no samples", reason));
 }
 
-function workspace(status, profile, other) {
-  const selection = currentSelection(profile, other?.value?.profile);
+function workspace(status, profile) {
+  const other = otherSource(status);
+  const selection = currentSelection(profile, other?.value);
   const tab = TABS.find(({ name }) => name === state.tab) ?? TABS[0];
   const tabLink = (each) => {
     const view = changed({ tab: each === TABS[0] ? null : each.name, sort: null });
@@ -69,9 +84,10 @@ function workspace(status, profile, other) {
         limitChips(selection),
         tab.compares && comparisonChoice(selection),
       ),
-      tab.name !== "nodes" && h("div.toolbar.samples", viewChoice(selection), timeline(selection, window)),
+      h("div.toolbar.samples", tab.name !== "nodes" && viewChoice(selection), timeline(selection, window)),
       alertBar(missing && `This profile has no ${missing}, so this is ${selection.scope.name}.`),
       tab.compares && comparisonNote(selection, other),
+      tab.name !== "nodes" && tab.name !== "attempts" && prunedNote([profile, other?.value?.profile]),
       h(
         "div",
         { key: tab.name },
@@ -79,14 +95,4 @@ function workspace(status, profile, other) {
       ),
     ),
   );
-}
-
-function comparisonNote({ scope, baseline, before }, other) {
-  if (other?.error) return alertBar(`Could not load the baseline. ${other.error.message}`);
-  if (other && !other.value) return h("p.notice", { role: "status" }, "Loading the baseline…");
-  if (!other && !baseline) return null;
-  if (!before)
-    return alertBar(`There is nothing to compare with: ${baseline?.name ?? "the baseline"} has no samples.`);
-  const names = [h("strong", scope.name), " against ", h("strong", baseline.name)];
-  return h("p.notice", names, ". Each side is scaled to 100%, so rates and lengths do not matter.");
 }

@@ -4,6 +4,8 @@
 import { redraw } from "./redraw.js";
 
 const RETRY_MILLISECONDS = 2000;
+const REST_PER_EFFORT = 3;
+const LONGEST_REST_MILLISECONDS = 15_000;
 const resources = new Map();
 
 class Resource {
@@ -20,6 +22,7 @@ class Resource {
     if (this.loading) return;
     clearTimeout(this.timer);
     this.loading = true;
+    const began = performance.now();
     try {
       this.value = await this.fetchValue(this.value);
       this.error = null;
@@ -29,7 +32,11 @@ class Resource {
     this.loading = false;
     if (this.refreshAfter && !this.dropped) {
       const delay = this.error ? this.error.passing && RETRY_MILLISECONDS : this.refreshAfter(this.value);
-      if (delay) this.refreshIn(delay);
+      // What is slow to get is asked for less often, so that a page never keeps the coordinator busy.
+      if (delay)
+        this.refreshIn(
+          Math.max(delay, Math.min(REST_PER_EFFORT * (performance.now() - began), LONGEST_REST_MILLISECONDS)),
+        );
     }
     redraw();
   }

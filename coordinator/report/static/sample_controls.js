@@ -1,10 +1,9 @@
-// The controls that narrow the samples or set them against others, and what to say when none are left.
+// The controls that narrow the samples, and what to say when none are left.
 
-import { change, changed, link, state } from "./address.js";
+import { change, changed, isOn, link, state } from "./address.js";
 import { h } from "./dom.js";
-import { moment } from "./format.js";
-import { hasEmbeddedBaseline, isExport, profileList } from "./sources.js";
-import { button, checkbox, chip, empty, select } from "./widgets.js";
+import { percent } from "./format.js";
+import { button, checkbox, chip, empty } from "./widgets.js";
 
 const VIEWS = {
   full: ["Wall time", "Every sample, running or waiting", "Nothing was sampled here."],
@@ -12,49 +11,47 @@ const VIEWS = {
   off_cpu: ["Off CPU", "Sleeping, blocked or waiting for the GIL", "No thread was waiting."],
   gil: ["GIL", "Holding the GIL", "No thread held the GIL."],
   awaiting: ["Awaiting", "Suspended coroutines, which are in no other view", "No coroutine was suspended."],
+  critical: [
+    "Critical path",
+    "The job's elapsed time, by what it was waiting for",
+    "Nothing that the job waited for was sampled here.",
+  ],
 };
 
-/** What the samples are compared with: "rest", another profile's id, or null. */
-export function comparison() {
-  if (!isExport || state.against === "rest") return state.against ?? null;
-  return hasEmbeddedBaseline && state.against !== "nothing" ? "baseline" : null;
-}
+export const viewTitle = (view) => VIEWS[view][0];
 
-export function viewChoice({ view }) {
+export function viewChoice({ profile, view }) {
   const viewButton = ([name, [text, title]]) =>
     button(text, () => change({ view: name === "full" ? null : name }), {
       title,
       "aria-pressed": name === view,
     });
-  return h("span.segmented", { role: "group", "aria-label": "View" }, Object.entries(VIEWS).map(viewButton));
+  const offered = Object.entries(VIEWS).filter(([name]) => name in profile.views);
+  return h("span.segmented", { role: "group", "aria-label": "View" }, offered.map(viewButton));
 }
 
 export function limitChips({ profile, scope }) {
   return [
-    Boolean(scope.attempt) && chip(`Attempt ${scope.attempt.task_id.slice(0, 8)}`, { attempt: null }),
+    Boolean(scope.attempt) && chip(scope.name, { attempt: null }),
     Boolean(state.node) && chip(`Node ${profile.nodeName(state.node)}`, { node: null }),
   ];
 }
 
-export function comparisonChoice({ profile, scope: { subtask, vertex } }) {
-  const others = isExport ? [] : (profileList().value ?? []);
-  const nothing = hasEmbeddedBaseline ? "nothing" : "";
-  const options = [
-    [nothing, "Nothing"],
-    subtask && vertex.subtasks.length > 1 && ["rest", "The rest of its vertex"],
-    hasEmbeddedBaseline && ["baseline", "The baseline"],
-    ...others
-      .filter((other) => other.state === "done" && other.id !== profile.id)
-      .map((other) => [other.id, `${other.title} · ${moment(other.started)}`]),
-  ].filter(Boolean);
-  const chosen = options.some(([value]) => value === comparison()) ? comparison() : nothing;
-  const choose = (against) => change({ against, sort: null });
-  return options.length > 1 && select("Compare with", chosen, options, choose);
-}
-
 export function rayFramesOption() {
   const set = (on) => change({ ray: on ? 1 : null, zoom: null });
-  return checkbox("Ray's frames", Boolean(state.ray), set, "Show the frames that only lead to your code");
+  return checkbox("Ray's frames", isOn("ray"), set, "Show the frames that only lead to your code");
+}
+
+export function prunedNote(profiles) {
+  const pruned = profiles.find((profile) => profile?.pruned)?.pruned;
+  if (!pruned) return null;
+  return h(
+    "p.notice.warn",
+    { role: "note" },
+    `This is pruned, because it is large. Branches with less than ${percent(pruned.min_share)} of their vertex are `,
+    `drawn as ${pruned.mark}, with the innermost frame below. Self times are exact, and a function's total may be too low. `,
+    link(changed({ whole: 1 }), {}, "Load all of it"),
+  );
 }
 
 export function noSamples({ profile, view }) {

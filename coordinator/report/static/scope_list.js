@@ -3,6 +3,7 @@
 import { changed, link } from "./address.js";
 import { h } from "./dom.js";
 import { count, micros, ratio, sum } from "./format.js";
+import { sampledIn } from "./narrowing.js";
 import { memo } from "./redraw.js";
 import { scopeView } from "./selection.js";
 import { outlierBadges } from "./subtask_rows.js";
@@ -15,6 +16,7 @@ const PAGE = 16;
 const verticesByTime = memo((profile, filter) => {
   const rows = profile.vertices.map((vertex) => ({
     vertex,
+    sampled: sampledIn(profile, vertex.subtasks, filter),
     time: timeOf(profile, vertex.tracks, filter),
     hasOutlier: vertex.subtasks.some((subtask) => subtask.outliers.length),
   }));
@@ -24,14 +26,17 @@ const verticesByTime = memo((profile, filter) => {
 });
 
 // In a long list, those that matter must not be hidden behind "Show more".
-const subtasksInOrder = memo(({ subtasks }, chosen) => {
+const subtasksInOrder = memo((sampled, chosen) => {
+  const subtasks = !chosen || sampled.includes(chosen) ? sampled : [chosen, ...sampled];
   const rank = (subtask) =>
     subtask.outliers.length > 0 || (subtask === chosen && subtasks.indexOf(chosen) >= PAGE);
   return subtasks.length > PAGE ? subtasks.toSorted((a, b) => rank(b) - rank(a)) : subtasks;
 });
 
 export function scopeList({ profile, scope, filter }) {
-  const rows = verticesByTime(profile, filter);
+  const rows = verticesByTime(profile, filter).filter(
+    (row) => row.sampled.length || row.vertex === scope.vertex,
+  );
   const total = sum(rows, (row) => row.time);
   const entry = (vertex, subtask, ...content) => {
     const current = vertex === scope.vertex && subtask === scope.subtask;
@@ -41,17 +46,17 @@ export function scopeList({ profile, scope, filter }) {
     const name = h("span.clip", { title: subtask.label }, muted(`#${subtask.index} `), subtask.label);
     return h("li", entry(subtask.vertex, subtask, h("span.spread", name, outlierBadges(subtask))));
   };
-  const vertexEntry = ({ vertex, time, hasOutlier }) => {
+  const vertexEntry = ({ vertex, sampled, time, hasOutlier }) => {
     const name = h("strong.clip", { title: vertex.key }, vertex.key);
     const flag =
       hasOutlier && h("span.flag", { role: "img", "aria-label": "has an outlier", title: "Has an outlier" });
     const lines = [
       h("span.spread", h("span.named", name, flag), muted(micros(time))),
-      h("span.spread.small", muted(count(vertex.subtasks.length, "subtask")), meter(ratio(time, total))),
+      h("span.spread.small", muted(count(sampled.length, "subtask")), meter(ratio(time, total))),
     ];
     const open = vertex === scope.vertex;
     const [subtasks, more] = open
-      ? paged("scope", subtasksInOrder(vertex, scope.subtask), subtaskEntry, PAGE)
+      ? paged("scope", subtasksInOrder(sampled, scope.subtask), subtaskEntry, PAGE)
       : [];
     return h("li", entry(vertex, undefined, lines), open && h("ul", subtasks), more);
   };

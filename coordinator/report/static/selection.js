@@ -1,6 +1,8 @@
 // Turns the address into the samples that it stands for, and into those they are compared with.
 
-import { state } from "./address.js";
+import { isOn, state } from "./address.js";
+import { otherProfile, restOfVertex } from "./baseline.js";
+import { sampledIn } from "./narrowing.js";
 import { memo } from "./redraw.js";
 import { rowFilter, weigh } from "./weights.js";
 
@@ -20,56 +22,37 @@ const findScope = memo((profile, vertexKey, index, attemptKey) => {
     attemptKey && !attempt && `attempt ${attemptKey}`,
   ].find(Boolean);
   const { tracks } = attempt ?? subtask ?? vertex ?? profile;
-  const name = subtask ? `#${subtask.index} ${subtask.label}` : (vertex?.key ?? "All vertices");
-  return { vertex, subtask, attempt, missing, tracks, name, peers: (vertex ?? profile).subtasks };
+  const name = subtask ? subtaskName(subtask, attempt) : (vertex?.key ?? "All vertices");
+  return { vertex, subtask, attempt, missing, tracks, name };
 });
 
-const filterOf = memo(rowFilter);
-const weightsOf = memo(weigh);
-const stacksOf = (profile, rayFrames) => (rayFrames ? profile.wholeStacks : profile.shownStacks);
-
-const restOfVertex = memo((profile, { vertex, subtask }, filter, stacks) => {
-  const tracks = vertex.subtasks.filter((each) => each !== subtask).flatMap((each) => each.tracks);
-  return { name: `the rest of ${vertex.key}`, weights: weigh(profile, tracks, filter, stacks) };
-});
-
-/** The same vertex in another profile. Its subtasks, nodes and times are not this profile's. */
-const otherProfile = memo((profile, other, vertex, view, rayFrames) => {
-  const twin = vertex ? other.vertices.find(({ name }) => name === vertex.name) : other;
-  const stacks = stacksOf(other, rayFrames);
-  const weights = weigh(
-    other,
-    twin?.tracks ?? [],
-    rowFilter(other, view),
-    stacks,
-    sameFrames(profile, other),
-  );
-  return { name: vertex ? `${vertex.name} in ${other.title}` : other.title, weights };
-});
-
-/** The other profile's frames as this one's. A fix moves lines, so a function may match without its own. */
-function sameFrames(profile, other) {
-  const place = (frame) => `${frame.func}\n${frame.file}`;
-  const moved = profile.frames.filter((frame) => !other.framesByName.has(frame.name));
-  const byPlace = new Map(moved.map((frame) => [place(frame), frame]));
-  return other.frameAt.map(
-    (frame) => profile.framesByName.get(frame.name) ?? byPlace.get(place(frame)) ?? frame,
-  );
+function subtaskName({ index, label, actor_id }, attempt) {
+  const call = attempt && actor_id && `call ${attempt.task_id.slice(0, 8)}`;
+  const number = attempt && (actor_id ? attempt.number > 0 : true) && `attempt ${attempt.number ?? "?"}`;
+  return [`#${index} ${label}`, call, number].filter(Boolean).join(", ");
 }
 
-/** What every tab draws from. `other` is the profile to compare with, if any. */
+const peersOf = memo(sampledIn);
+const [filterOf, otherFilterOf] = [memo(rowFilter), memo(rowFilter)];
+const weightsOf = memo(weigh);
+
+/** What every tab draws from. `other` is `{profile, pairing}` of the profile to compare with, if any. */
 export function currentSelection(profile, other) {
   const view = Object.hasOwn(profile.views, state.view) ? state.view : "full";
   const scope = findScope(profile, state.vertex, state.subtask, state.attempt);
   const filter = filterOf(profile, view, state.from, state.to, state.node);
-  const stacks = stacksOf(profile, state.ray);
-  const weights = weightsOf(profile, scope.tracks, filter, stacks);
+  const peers = peersOf(profile, (scope.vertex ?? profile).subtasks, filter);
+  const stacks = isOn("ray") ? "wholeStacks" : "shownStacks";
+  const weights = weightsOf(profile, scope.tracks, filter, profile[stacks]);
   let baseline = null;
-  if (other) baseline = otherProfile(profile, other, scope.vertex, view, state.ray);
-  else if (state.against === "rest" && scope.subtask) baseline = restOfVertex(profile, scope, filter, stacks);
+  if (other) {
+    const inOther = otherFilterOf(other.profile, view, state.from, state.to);
+    baseline = otherProfile(profile, other.profile, other.pairing, scope.vertex, inOther, stacks);
+  } else if (state.against === "rest" && scope.subtask)
+    baseline = restOfVertex(profile, scope, filter, stacks);
   const before = baseline?.weights.total ? baseline.weights : null;
   const named = (name) =>
     profile.framesByName.get(name) ?? before?.frameAt.find((each) => each.name === name);
   const [frame, callers] = [state.frame, state.callers].map((name) => name && named(name));
-  return { profile, view, scope, filter, weights, baseline, before, frame, callers };
+  return { profile, view, scope, filter, peers, weights, baseline, before, frame, callers };
 }

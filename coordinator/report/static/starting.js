@@ -4,12 +4,23 @@ import { go, link, state } from "./address.js";
 import { api, session } from "./api.js";
 import { h } from "./dom.js";
 import { redraw } from "./redraw.js";
-import { alertBar, button, checkbox, select } from "./widgets.js";
+import { recall, remember } from "./storage.js";
+import { alertBar, button, checkbox, select, sentence } from "./widgets.js";
 
 const WINDOWS = [5, 15, 30, 60].map((value) => [String(value), `${value} s`]);
 const INTERVALS = [10, 20, 50, 100, 250].map((value) => [String(value / 1000), `${value} ms`]);
+const GET_IS_OFF =
+  "This cluster has no token, so a request through Ray's dashboard may not start sampling. " +
+  "Use rayflame's own port, or start it with `rayflame serve --allow-get`.";
 
-const options = { window: "5", interval: "0.05", native: false };
+const recalled = (name, choices) => choices.find(([value]) => value === recall(name))?.[0];
+
+// Native frames pause the job, so they are asked for anew each time.
+const options = {
+  window: recalled("window", WINDOWS) ?? "5",
+  interval: recalled("interval", INTERVALS) ?? "0.05",
+  native: false,
+};
 let starting = null; // the label of the button whose request is on its way
 let failure = null;
 
@@ -35,7 +46,7 @@ export function profileButton(subject, target, text = "Profile", kind = "accent"
   const label = `Profile ${subject}`;
   const disabled = Boolean(starting) || forbidden();
   const props = { class: kind, "aria-label": label, "aria-busy": starting === label, disabled };
-  return button(text, () => start(label, target), props);
+  return button(text, () => start(label, target), { ...props, title: forbidden() && GET_IS_OFF });
 }
 
 export function targetActions(subject, target) {
@@ -50,6 +61,7 @@ export function targetActions(subject, target) {
 export function startOptions() {
   const set = (name) => (value) => {
     options[name] = value;
+    remember(name, value);
     redraw();
   };
   return [
@@ -60,8 +72,8 @@ export function startOptions() {
 }
 
 export function startNotices() {
-  const reason =
-    "This cluster has no token, so a request through Ray's dashboard may not start sampling. " +
-    "Use rayflame's own port, or have the operator allow it.";
-  return [forbidden() && h("p.notice", reason), alertBar(failure?.view === state && failure.message)];
+  return [
+    forbidden() && h("p.notice", sentence(GET_IS_OFF)),
+    alertBar(failure?.view === state && failure.message),
+  ];
 }

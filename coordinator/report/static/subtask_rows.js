@@ -25,9 +25,11 @@ const rowsOf = memo((profile, subtasks, filter, stacks) => {
 });
 
 /** Outliers first. For all subtasks of the vertex even when one is selected, since they are to compare. */
-export function subtaskRows({ profile, scope, filter, weights, frame }) {
-  return rowsOf(profile, scope.peers, filter, frame && selectedFrameTimes(weights, frame).stacks);
+export function subtaskRows({ profile, peers, filter, weights, frame }) {
+  return rowsOf(profile, peers, filter, frame && selectedFrameTimes(weights, frame).stacks);
 }
+
+export const subtaskOrder = ({ vertex, index }, scope) => (scope.vertex ? index : `${vertex.key} ${index}`);
 
 /** A link to the flame graph of a subtask, or of one of its attempts. */
 export function subtaskLink(subtask, scope, attempt) {

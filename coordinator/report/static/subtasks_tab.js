@@ -3,10 +3,13 @@
 import { activityChart } from "./activity.js";
 import { nodeLink, workLink } from "./dashboard.js";
 import { h } from "./dom.js";
-import { count, micros, percent, ratio, seconds, sum } from "./format.js";
-import { outlierBadges, subtaskLink, subtaskRows } from "./subtask_rows.js";
+import { count, integer, micros, percent, ratio, seconds, sum } from "./format.js";
+import { nodeIdsOf, sampledIn, usageOf } from "./narrowing.js";
+import { hasFailed, retriesOf, troubleBadges } from "./outcomes.js";
+import { outlierBadges, subtaskLink, subtaskOrder, subtaskRows } from "./subtask_rows.js";
 import { table } from "./table.js";
-import { chip, legend, meter, muted, stackedBar } from "./widgets.js";
+import { hasRange } from "./weights.js";
+import { chip, empty, legend, meter, muted, stackedBar } from "./widgets.js";
 
 const USAGE = [
   { label: "User", color: "var(--running)" },
@@ -16,8 +19,12 @@ const USAGE = [
 ];
 
 export function subtasksTab(selection) {
-  const { profile, scope, frame } = selection;
+  const { profile, scope, filter, frame } = selection;
   const rows = subtaskRows(selection);
+  if (!rows.length) return empty("No subtasks in this selection", "None was sampled there at that time.");
+  const attempts = ({ subtask }) => sampledIn(profile, subtask.attempts, filter);
+  const usage = ({ subtask }) => usageOf(profile, subtask.tracks, filter);
+  const estimate = hasRange(filter) ? ", estimated for the range from its share of the samples" : "";
   const activity = activityChart(selection, rows);
   const columns = [
     {
@@ -25,11 +32,19 @@ export function subtasksTab(selection) {
       firstOrder: "index",
       title: "Subtask",
       class: "wide",
-      value: ({ subtask }) => (scope.vertex ? subtask.index : `${subtask.vertex.key} ${subtask.index}`),
+      value: ({ subtask }) => subtaskOrder(subtask, scope),
       cell: ({ subtask }) => [subtaskLink(subtask, scope), outlierBadges(subtask)],
     },
     { title: "Id", cell: ({ subtask }) => workLink(subtask, subtask.vertex.job_id) },
-    { title: "Node", cell: ({ subtask }) => nodesOf(profile, subtask) },
+    { title: "Node", cell: ({ subtask }) => nodesOf(profile, subtask, filter) },
+    {
+      key: "attempts",
+      title: "Attempts",
+      hint: "Sorted by failures and retries, then by number",
+      class: "number",
+      value: (row) => trouble(attempts(row)),
+      cell: (row) => [troubleBadges(attempts(row)), integer(attempts(row).length)],
+    },
     {
       key: "time",
       title: "Time",
@@ -42,18 +57,24 @@ export function subtasksTab(selection) {
       key: "frame",
       title: "In the frame",
       class: "number",
-      value: (row) => row.inFrame,
+      hint: "As a share of the subtask's own time",
+      value: ({ inFrame, time }) => ratio(inFrame, time),
       cell: ({ inFrame, time }) => [percent(ratio(inFrame, time)), meter(ratio(inFrame, time))],
     },
     {
       key: "cpu",
       title: "CPU",
-      hint: "User and system time over the whole window",
+      hint: `User and system time${estimate}`,
       class: "number",
-      value: ({ subtask }) => cpuSeconds(subtask),
-      cell: ({ subtask }) => h("span", { title: nativeNote(subtask) }, seconds(cpuSeconds(subtask))),
+      value: (row) => cpuSeconds(usage(row)),
+      cell: (row) => h("span", { title: nativeNote(usage(row)) }, seconds(cpuSeconds(usage(row)))),
     },
-    { title: "Usage", hint: "Over the whole window", class: "chart narrow", cell: usageBar },
+    {
+      title: "Usage",
+      hint: `Of all its threads${estimate}`,
+      class: "chart narrow",
+      cell: (row) => usageBar(usage(row)),
+    },
   ];
   return [
     h(
@@ -63,20 +84,29 @@ export function subtasksTab(selection) {
       Boolean(frame) && chip(`Frame ${frame.func}`, { frame: null }),
     ),
     table("Subtasks", rows, columns, frame && "-frame"),
-    h("div.toolbar.small", h("span.grow"), legend(USAGE)),
+    h(
+      "div.toolbar.small",
+      h("span.grow"),
+      estimate && muted("In a range, CPU and usage are estimates."),
+      legend(USAGE),
+    ),
   ];
 }
 
-function nodesOf(profile, { tracks }) {
-  const ids = [...new Set(tracks.map(([, , node]) => profile.node_ids[node]))];
+function trouble(attempts) {
+  return attempts.filter(hasFailed).length + retriesOf(attempts) + attempts.length / (attempts.length + 1);
+}
+
+function nodesOf(profile, { tracks }, filter) {
+  const ids = nodeIdsOf(profile, tracks, filter);
   return ids.length === 1 ? nodeLink(ids[0], profile.nodeName(ids[0])) : muted(count(ids.length, "node"));
 }
 
-const cpuSeconds = ({ usage: [user, system] }) => user + system;
-const nativeNote = ({ usage: [, , , , native] }) => `${seconds(native)} in threads with no Python frames`;
+const cpuSeconds = ([user, system]) => user + system;
+const nativeNote = ([, , , , native]) => `${seconds(native)} in threads with no Python frames`;
 
-function usageBar({ subtask }) {
-  const parts = USAGE.map((part, at) => ({ ...part, value: subtask.usage[at] }));
+function usageBar(usage) {
+  const parts = USAGE.map((part, at) => ({ ...part, value: usage[at] }));
   return stackedBar(
     parts,
     sum(parts, (part) => part.value),

@@ -1,16 +1,16 @@
 // Samples over the window, a column per time bucket. Drag or use the arrow keys to select a range.
 
-import { change, state } from "./address.js";
+import { change } from "./address.js";
 import { h } from "./dom.js";
-import { micros } from "./format.js";
+import { micros, rangeText } from "./format.js";
 import { memo } from "./redraw.js";
-import { eachRow } from "./weights.js";
+import { atAnyTime, eachRow, hasRange } from "./weights.js";
 import { chip, legend } from "./widgets.js";
 
 const RUNNING = { label: "On CPU", color: "var(--running)" };
 const WAITING = { label: "Off CPU", color: "var(--waiting)" };
 
-let anchor = null; // the column where a drag began
+let drag = null; // `{anchor}`, the column where it began
 
 const columnsOf = memo((profile, tracks, filter, window) => {
   const [mask, wanted] = profile.views.on_cpu;
@@ -20,7 +20,7 @@ const columnsOf = memo((profile, tracks, filter, window) => {
   };
   // A window overruns by a moment, which should not cost an empty column.
   reach(Math.max(1, Math.round(window / profile.bucket_seconds)));
-  eachRow(profile, tracks, { ...filter, firstSlot: 0, endSlot: Infinity }, (_, time, __, bits, slot) => {
+  eachRow(profile, tracks, atAnyTime(filter), (_, time, __, bits, slot) => {
     const at = Math.floor((slot * profile.slot_seconds) / profile.bucket_seconds);
     reach(at + 1);
     columns[at].total += time;
@@ -33,16 +33,15 @@ export function timeline({ profile, scope, filter }, window) {
   const columns = columnsOf(profile, scope.tracks, filter, window);
   const step = profile.bucket_seconds;
   const clamp = (at) => Math.max(0, Math.min(columns.length - 1, at));
-  const first = clamp(Math.floor((filter.firstSlot * profile.slot_seconds) / step));
-  const last = clamp(Math.ceil((filter.endSlot * profile.slot_seconds) / step) - 1);
+  const first = clamp(Math.floor(filter.from / step));
+  const last = clamp(Math.ceil(filter.to / step) - 1);
   const whole = first === 0 && last === columns.length - 1;
   const tallest = Math.max(1, ...columns.map((column) => column.total));
 
-  function selectRange(one, other, replace = true) {
+  function selectRange(one, other, gesture = "range") {
     const [from, to] = [Math.min(clamp(one), clamp(other)), Math.max(clamp(one), clamp(other)) + 1];
-    change(to - from === columns.length ? { from: null, to: null } : { from: from * step, to: to * step }, {
-      replace,
-    });
+    const all = to - from === columns.length;
+    change(all ? { from: null, to: null } : { from: from * step, to: to * step }, { gesture });
   }
 
   function columnAt(event) {
@@ -60,11 +59,11 @@ export function timeline({ profile, scope, filter }, window) {
     else if (first + move >= 0 && last + move < columns.length) selectRange(first + move, last + move);
   }
 
-  const rangeText = (from, to) => `${from * step} s to ${(to + 1) * step} s`;
+  const textOf = (one, other) => rangeText({ from: one * step, to: (other + 1) * step });
   const column = ({ running, total }, at) => {
     const part = (time, { color }) =>
       h("span", { style: `height:${(time / tallest) * 100}%;background:${color}` });
-    const title = `${rangeText(at, at)}: ${micros(total)}, of which ${micros(running)} on CPU`;
+    const title = `${textOf(at, at)}: ${micros(total)}, of which ${micros(running)} on CPU`;
     const props = { title, class: (at < first || at > last) && "outside" };
     return h("span", props, part(total - running, WAITING), part(running, RUNNING));
   };
@@ -75,16 +74,17 @@ export function timeline({ profile, scope, filter }, window) {
     "aria-valuemin": 0,
     "aria-valuemax": columns.length * step,
     "aria-valuenow": first * step,
-    "aria-valuetext": rangeText(first, last),
+    "aria-valuetext": textOf(first, last),
     onkeydown,
     onpointerdown(event) {
       if (event.button !== 0) return;
       event.currentTarget.setPointerCapture(event.pointerId);
-      anchor = columnAt(event);
-      selectRange(anchor, anchor, false);
+      drag = { anchor: columnAt(event) };
+      selectRange(drag.anchor, drag.anchor, drag);
     },
     onpointermove(event) {
-      if (event.currentTarget.hasPointerCapture(event.pointerId)) selectRange(anchor, columnAt(event));
+      if (event.currentTarget.hasPointerCapture(event.pointerId))
+        selectRange(drag.anchor, columnAt(event), drag);
     },
   };
   return h(
@@ -93,8 +93,8 @@ export function timeline({ profile, scope, filter }, window) {
     h(
       "div.spread.small",
       h("span", "0 s"),
-      state.from || state.to
-        ? chip(rangeText(first, last), { from: null, to: null })
+      hasRange(filter)
+        ? chip(rangeText(filter), { from: null, to: null })
         : h("span.legend", legend([RUNNING, WAITING]), "Drag to select a range"),
       h("span", `${columns.length * step} s`),
     ),

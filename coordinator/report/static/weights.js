@@ -3,19 +3,29 @@
 
 import { ROW_WIDTH } from "./profile.js";
 
-/** `from` and `to` are seconds into the window, and `node` is an id. Each may be left out. */
+/**
+ * `from` and `to` are seconds into the window, and widen to whole buckets as in `Profile.between`. `node`
+ * is an id. Each may be left out.
+ */
 export function rowFilter(profile, view, from, to, node) {
   const [mask, wanted] = profile.views[view];
-  const slot = (time, open) => (Number.isFinite(Number(time)) ? time / profile.slot_seconds : open);
-  const nodeIndex = node ? profile.node_ids.indexOf(node) : null;
-  return { mask, wanted, firstSlot: slot(from, 0), endSlot: slot(to, Infinity), nodeIndex };
+  const { bucket_seconds: bucket, slot_seconds: slot } = profile;
+  const widened = (time, round, open) => (time >= 0 ? round(time / bucket) * bucket : open);
+  const range = { from: widened(from, Math.floor, 0), to: widened(to, Math.ceil, Infinity) };
+  // A last sample can be stamped just after the window's end.
+  const slots = { firstSlot: range.from / slot, endSlot: to >= profile.seconds ? Infinity : range.to / slot };
+  return { mask, wanted, ...range, ...slots, nodeIndex: node ? profile.node_ids.indexOf(node) : null };
 }
+
+export const hasRange = ({ from, to }) => from > 0 || to < Infinity;
+export const inAnyView = (filter) => ({ ...filter, mask: 0, wanted: 0 });
+export const atAnyTime = (filter) => ({ ...filter, firstSlot: 0, endSlot: Infinity });
 
 /** Calls `visit(stack, micros, samples, state, slot)` for each row that passes the filter. */
 export function eachRow({ rows }, tracks, { mask, wanted, firstSlot, endSlot, nodeIndex }, visit) {
   for (const track of tracks) {
-    if (nodeIndex !== null && track[2] !== nodeIndex) continue;
-    for (let at = track[0] * ROW_WIDTH, end = track[1] * ROW_WIDTH; at < end; at += ROW_WIDTH) {
+    if (nodeIndex !== null && track.node !== nodeIndex) continue;
+    for (let at = track.first * ROW_WIDTH, end = track.end * ROW_WIDTH; at < end; at += ROW_WIDTH) {
       const slot = rows[at + 2];
       if ((rows[at + 1] & mask) !== wanted || slot < firstSlot || slot >= endSlot) continue;
       // A sample with no measured time must still be drawn.

@@ -8,6 +8,11 @@ export const badge = (text, tone = "") => h("span.badge", { class: tone }, text)
 export const button = (text, onclick, props = {}) => h("button", { type: "button", onclick, ...props }, text);
 export const muted = (...children) => h("span.muted", children);
 
+/** A sentence in which `this` is code. */
+export function sentence(text) {
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? h("code", part) : part));
+}
+
 export function card(title, extra, ...children) {
   return h("section.card", { "aria-label": title }, h("header", h("h2", title), extra), children);
 }
@@ -88,7 +93,7 @@ export function searchBox(label, onEnter) {
     spellcheck: "false",
     value: state.search ?? "",
     onkeydown: (event) => void (event.key === "Enter" && onEnter?.()),
-    oninput: (event) => change({ search: event.target.value }, { replace: true }),
+    oninput: (event) => change({ search: event.target.value }, { gesture: "search" }),
   });
 }
 

@@ -104,4 +104,5 @@ def targets():
         "nodes": [{"node_id": NODE, "hostname": "alpha", "address": "10.0.0.1", "head": True, "running": 2}],
         "pending": 0,
         "complete": True,
+        "missing": [],
     }

@@ -8,9 +8,8 @@ from aiohttp import web
 
 import coordinator
 from coordinator.profile.file_format import summarize
-from coordinator.report.dump import Dump
-from coordinator.report.exports import FORMATS
-from coordinator.report.viewer_data import viewer_data
+from coordinator.report import queries
+from coordinator.web.fields import options
 from tests.report.page import scenes
 
 STATIC = Path(coordinator.__file__).parent / "report" / "static"
@@ -79,24 +78,24 @@ class StandIn:
             case _, ["session" | "targets" as name]:
                 return web.json_response(getattr(self, name))
             case _, ["dump"]:
-                return web.json_response(Dump(self.dump).as_json())
+                return web.Response(body=queries.dump(self.dump))
             case ("POST", ["profiles"]) | ("GET", ["start"]):
                 self.put(scenes.nothing(), id=NEW_ID, state="sampling", seconds=0)
                 return web.json_response({"id": NEW_ID}, status=202)
             case _, ["profiles"]:
                 return web.json_response({"profiles": [status for status, _ in self.profiles.values()]})
+            case _, ["profiles", known, "data" | "pairing" | "export" as name] if known in self.profiles:
+                return self._query(getattr(queries, name), self.profiles[known][1], options(request, *fields))
             case _, ["profiles", known, *rest] if known in self.profiles:
-                return self._about_profile(method, rest, fields, *self.profiles[known])
+                if method == "DELETE" or rest == ["stop"]:
+                    self.profiles[known][0]["state"] = "done"
+                return web.json_response(self.profiles[known][0])
         return refusal(404, "not_found", "There is no such profile.")
 
-    def _about_profile(self, method, rest, fields, status, profile):
-        if rest == ["data"]:
-            return web.Response(body=viewer_data(profile), content_type="application/json")
-        if rest == ["export"]:
-            return web.Response(body=FORMATS[fields["format"]].render(profile))
-        if method == "DELETE" or rest == ["stop"]:
-            status["state"] = "done"
-        return web.json_response(status)
+    def _query(self, answer, profile, given):
+        if other := given.pop("against", given.get("baseline")):
+            given["baseline"] = self.profiles[other][1]
+        return web.Response(body=answer(profile, **given))
 
     def _log_in(self, fields):
         if fields.get("token") != self.token and fields.get("code") not in self.codes:

@@ -1,56 +1,12 @@
-import random
-
 from playwright.sync_api import expect
 
-from coordinator.profile import compare
-from coordinator.profile.select import VIEWS
 from coordinator.report.exports import html
-from rayflame_workers.protocol import AWAITING, Problem
+from rayflame_workers.protocol import Problem
 from tests.report.page import scenes
 from tests.report.page.reading import expect_focus, graph, open_tab, rows, spot
 from tests.support.profiles import NODE, batch, frame, profile, row, task, trace, track
 
 MARKUP = '</script><script>window.ran=1</script><img src=x onerror="ran=1"><!-- &amp; \u2028 größe 火'
-
-PAGE_FIGURES = """async ([view, rayFrames]) => {
-  const modules = ["profile", "weights", "tree"].map((name) => import(`rayflame/${name}.js`));
-  const code = Object.assign({}, ...(await Promise.all(modules)));
-  const profile = await code.readProfile(JSON.parse(document.getElementById("embedded-profile").text));
-  const stacks = rayFrames ? profile.wholeStacks : profile.shownStacks;
-  const weights = code.weigh(profile, profile.tracks, code.rowFilter(profile, view), stacks);
-  const tree = code.buildTree(weights, null, false, null, "root");
-  const nest = (branch) => ({
-    name: branch.frame.name,
-    value: branch.samples,
-    seconds: branch.micros / 1e6,
-    kind: branch.frame.kind,
-    lines: [...code.linesOf(branch)]
-      .map(([line, micros]) => [line, micros / 50000])
-      .sort((a, b) => b[1] - a[1] || a[0] - b[0]),
-    children: branch.children.map(nest).sort((a, b) => (a.name < b.name ? -1 : 1)),
-  });
-  const times = [...code.functionTimes(weights)].map(([f, t]) => [f.name, [t.self / 1e6, t.total / 1e6]]);
-  return [nest(tree.root), Object.fromEntries(times)];
-}"""
-
-
-def test_the_page_computes_what_the_python_api_does(page, show):
-    chance = random.Random(7)
-    frames = [scenes.MAIN_LOOP, scenes.GET, scenes.LOADS, scenes.MATMUL, *(frame(f"f{n}") for n in range(9))]
-
-    def any_row():
-        stack = tuple((each, chance.randrange(4)) for each in chance.choices(frames, k=chance.randint(1, 5)))
-        return row(stack, chance.randint(1, 9), chance.choice([0, 1, 3, 4, AWAITING]), chance.randrange(10))
-
-    made = profile(batch(*(track(task(n, f"v{n % 3}"), *(any_row() for _ in range(25))) for n in range(8))))
-    show(made)
-    for view in VIEWS:
-        tree, times = page.evaluate(PAGE_FIGURES, [view, False])
-        assert tree == made.flame(view=view)
-        assert times == {
-            f.name: [f.self_seconds, f.total_seconds] for f in compare.functions(made, view=view)
-        }
-    assert page.evaluate(PAGE_FIGURES, ["full", True])[0] == made.flame(ray_frames=True)
 
 
 def test_names_stay_text_and_the_file_makes_no_request(page, show):

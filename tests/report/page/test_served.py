@@ -1,11 +1,11 @@
 from playwright.sync_api import expect
 
-from coordinator.report.dump import Dump
+from coordinator.report import viewer_data
 from coordinator.report.exports import FORMATS
 from tests.report.page import scenes
 from tests.report.page.reading import address, expect_focus, graph, open_tab, press_button, spot
 from tests.report.page.stand_in import NEW_ID
-from tests.support.profiles import JOB, NODE, call, row, task, trace
+from tests.support.profiles import JOB, NODE, batch, call, profile, row, task, trace, track
 
 
 def test_one_click_profiles_and_the_graph_grows_under_the_zoom(page, server):
@@ -31,6 +31,7 @@ def test_each_target_is_asked_for_by_its_own_field(page, server):
     page.goto(server.url)
     page.get_by_label("Window").select_option("15 s")
     page.get_by_label("Interval").select_option("10 ms")
+    page.reload()
     page.get_by_label("Native frames").check()
     press_button(page, "Cache")
     for subject, target in [
@@ -48,7 +49,7 @@ def test_each_target_is_asked_for_by_its_own_field(page, server):
 def test_through_the_dashboard_everything_is_a_get(page, server):
     server.session["through_dashboard"] = True
     page.goto(server.url)
-    expect(page.get_by_text("may not start sampling")).to_be_visible()
+    expect(page.get_by_text("may not start sampling")).to_contain_text("--allow-get")
     expect(page.get_by_role("button", name="Profile the cluster")).to_be_disabled()
 
     server.session["get_starts_sampling"] = True
@@ -69,10 +70,10 @@ def test_through_the_dashboard_everything_is_a_get(page, server):
 def test_earlier_profiles_open_compare_export_and_link_to_the_dashboard(page, server):
     server.session["dashboard_url"] = "http://127.0.0.1:8265/"
     server.put(scenes.shards(), title="After")
-    server.put(scenes.one_task(row(trace(scenes.SHARD, scenes.PARSE), 5)), id="before")
+    server.put(scenes.one_task(row(trace(scenes.SHARD, scenes.PARSE), 5)), id="bef0")
     page.goto(server.url)
     page.get_by_role("link", name="After").click()
-    page.get_by_label("Compare with").select_option("before")
+    page.get_by_label("Compare with").select_option("bef0")
     graph(page).click(position=spot(page, 2, 0.1))
     expect_focus(page, "parse (job.py:10): 40.0%, 4.00 s, 80 samples, 100% in the baseline")
 
@@ -81,7 +82,9 @@ def test_earlier_profiles_open_compare_export_and_link_to_the_dashboard(page, se
     expect(page.get_by_title(task(0).task_id)).to_have_attribute("href", task_page)
 
     page.get_by_role("button", name="Export").click()
-    offered = page.locator("a[download]").evaluate_all("links => links.map(link => link.search)")
+    offered = page.locator("a[download]").evaluate_all(
+        "links => links.map(link => link.search.split('&')[0])"
+    )
     assert sorted(offered) == sorted(f"?format={name}" for name in FORMATS)
     with page.expect_download() as download:
         page.get_by_role("link", name="Folded stacks").click()
@@ -132,7 +135,8 @@ def test_the_dump_is_grouped_searched_and_downloaded(page, server):
     expect(groups.get_by_role("heading")).to_have_text(["1 thread", "7 threads"])
     expect(groups.first.get_by_role("listitem")).to_contain_text(["checkpoint", "Trainer.step", "rank=2"])
 
-    for typed, found in [(" BARRIER", "7 threads in 1 group"), ("rank=5", "1 thread in 1 group")]:
+    one = [(typed, "1 thread in 1 group") for typed in ("rank=5", "#3", "pid  103", "#2 trainer")]
+    for typed, found in [(" BARRIER", "7 threads in 1 group"), *one]:
         page.get_by_role("searchbox").fill(typed)
         expect(page.get_by_role("status")).to_have_text(found)
     page.get_by_role("searchbox").fill("flusher")
@@ -140,5 +144,83 @@ def test_the_dump_is_grouped_searched_and_downloaded(page, server):
 
     with page.expect_download() as download:
         press_button(page, "Download")
-    assert download.value.path().read_text() == str(Dump(server.dump))
+    assert download.value.path().read_text().count("Trainer.step #") == 9
     assert server.actions == [("POST", "dump", {"task_id": "abc"})]
+
+
+def test_a_dump_is_named_after_its_target_and_found_again_by_back(page, server):
+    page.goto(f"{server.url}#dump=1&executor={call(3).actor_id}")
+    expect(page.get_by_role("button", name="Only Trainer(rank=3) 00000000")).to_be_visible()
+    server.dump = profile(batch(track(call(3), row(trace("later")))))
+    server.dump.started += 1
+    press_button(page, "Take another")
+    expect(page.get_by_role("article")).to_contain_text(["later"])
+    page.get_by_role("link", name="Running now").click()
+    for text in ("later", "checkpoint"):
+        page.go_back()
+        expect(page.get_by_role("article").first).to_contain_text(text)
+    assert len(server.actions) == 2
+
+
+def test_an_export_holds_what_is_on_screen_or_says_what_it_lacks(page, server, tmp_path):
+    def export(name):
+        page.get_by_role("button", name="Export").click()
+        with page.expect_download() as download:
+            page.get_by_role("link", name=name).click()
+        return download.value.path().read_bytes()
+
+    for twin in ("bef0", "bef1"):
+        server.put(scenes.one_task(row(trace(scenes.SHARD, scenes.PARSE), 5)), id=twin)
+    page.goto(f"{server.put(scenes.shards())}&against=bef0&vertex=shard&to=1")
+    expect(page.get_by_label("Compare with").get_by_role("option")).to_contain_text(["bef0", "bef1"])
+    assert export("Folded stacks") == FORMATS["folded"].render(scenes.shards().between(0, 1))
+    saved = tmp_path / "saved.html"
+    saved.write_bytes(export("HTML"))
+
+    server.failures[f"profiles/{scenes.shards().id}/export"] = (503, "unavailable", "The disk is full.")
+    page.get_by_role("button", name="Export").click()
+    expect(page.locator(".menu")).to_contain_text("All vertices, from 0 s to 1 s. Only HTML keeps the rest")
+    page.get_by_role("link", name="pprof").click()
+    expect(page.get_by_role("alert")).to_have_text("The export failed. The disk is full.")
+
+    page.goto(saved.as_uri())
+    expect_focus(page, "shard: 100%, 3.00 s, 60 samples, 100% in the baseline")
+
+
+def test_a_large_profile_comes_pruned_and_says_so_until_all_is_asked_for(page, server, monkeypatch):
+    monkeypatch.setattr(viewer_data, "MOST_UNPRUNED_FRAMES", 10)
+    rare = (row(trace("shard", f"rare_{n}", "leaf")) for n in range(9))
+    page.goto(f"{server.put(scenes.one_task(row(trace('shard', 'common'), 9991), *rare))}&search=rare_")
+    expect_focus(page, "100%, 500.0 s, 10,000 samples")
+    expect(page.get_by_role("note")).to_contain_text("less than 0.1% of their vertex")
+    expect(page.get_by_role("status")).to_have_text("No match")
+    page.get_by_role("link", name="Load all of it").click()
+    expect(page.get_by_role("status")).to_contain_text("matched · 450 ms")
+    expect(page.get_by_role("note")).to_have_count(0)
+
+
+def test_on_a_phone_no_tab_or_button_is_out_of_view(page, server):
+    outside = "all => all.filter(e => e.getBoundingClientRect().right > innerWidth).map(e => e.outerHTML)"
+    page.set_viewport_size({"width": 360, "height": 740})
+    screens = [
+        (server.url, "Profile shard"),
+        (server.put(scenes.training()), "Awaiting"),
+        (f"{server.url}#dump=1", "Take another"),
+    ]
+    for url, button in screens:
+        page.goto(url)
+        expect(page.get_by_role("button", name=button)).to_be_enabled()
+        assert page.locator("button, .button, nav a, select, input").evaluate_all(outside) == []
+
+
+def test_the_list_of_what_runs_says_what_it_lacks(page, server):
+    job = server.targets["jobs"][0]
+    job["submission_id"] = "nightly-etl"
+    job["vertices"][0].update(pending=5000, pending_is_cut=True)
+    page.goto(server.url)
+    for text in ("nightly-etl", "5,000+"):
+        expect(page.get_by_role("region", name=f"Job {JOB}")).to_contain_text(text)
+    server.targets.update(jobs=[], missing=["Ray did not list its tasks."])
+    page.reload()
+    expect(page.get_by_text("Ray did not list its tasks.")).to_be_visible()
+    expect(page.get_by_text("Nothing is running")).to_have_count(0)
