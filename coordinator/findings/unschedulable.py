@@ -87,7 +87,7 @@ def _finding(profile: ProfileData, work: Pending, waiters: Waiters) -> Finding:
     if waiter is None:
         return Finding("unschedulable", "", None, "", message, figures=figures)
     frame, line = waiter.place.frame.name, waiter.place.line
-    return Finding("unschedulable", waiter.key, waiter.index, frame, message, line, waiter.node_id, figures)
+    return Finding("unschedulable", waiter.key, waiter.subtask, frame, message, line, waiter.node_id, figures)
 
 
 def _advice(work: Pending, is_circular: bool) -> str:

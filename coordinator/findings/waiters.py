@@ -23,7 +23,7 @@ _TRACKS_SHOWN = 50
 
 class Waiter(NamedTuple):
     key: str  # of its vertex
-    index: int
+    subtask: int
     name: str
     place: Place
     node_id: str

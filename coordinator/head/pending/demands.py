@@ -100,12 +100,13 @@ def sort_demands(
     )
     for actor in unplaced.values():
         task_id = creation_task_of(actor.actor_id)
-        since = unfinished.tasks[task_id].submitted if task_id in unfinished.tasks else None
-        reason = pending.ARGUMENT if actor.state == "DEPENDENCIES_UNREADY" else None
+        creation = unfinished.tasks.get(task_id, TaskRecord(task_id, 0, "PENDING"))
+        is_unready = actor.state == "DEPENDENCIES_UNREADY" and creation.stage != "placing"
+        reason = pending.ARGUMENT if is_unready else None
         demand = Demand(job_of(actor.actor_id), "actor", actor_name(actor), reason, Ask((actor.needs,)))
         if name := library_name(actor):
             demand = demand._replace(library=name.kind)
-        add(demand, Queue(1, [task_id], [actor.actor_id], _group_ids(actor.needs), since))
+        add(demand, Queue(1, [task_id], [actor.actor_id], _group_ids(actor.needs), creation.submitted))
     for task in tasks:
         if task.function.endswith(names.GROUP_READY_TASK):
             ready_tasks[group_of(task.needs.shape)].append(task.task_id)
