@@ -24,7 +24,7 @@ import struct
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain, compress
@@ -40,6 +40,34 @@ ABSTRACT_SOCKETS = sys.platform == "linux"
 _PR_SET_PTRACER = 0x59616D61
 _FOLDER = "/tmp/rayflame-{uid}"  # not TMPDIR, which a job may set for its workers alone
 _ACCEPT_RETRY_SECONDS = 1.0
+
+# Where a waiting function keeps what it waits for. A star stands for each item. Nothing else is looked at.
+_FUTURE: dict[str, Any] = {"_state": {}, "object_ref": {}}
+_MEMBERS: dict[str, Any] = {"*": {"_popen": {"pid": {}}, "_ident": {}}}
+_WAITS: dict[str, dict[str, Any]] = {
+    "get_objects": {"/ray/_private/worker.py": {"object_refs": {"*": {}}, "timeout_ms": {}}},
+    "wait": {
+        "/ray/_private/worker.py": {"ray_waitables": {"*": {"_generator_ref": {}}}, "num_returns": {}},
+        "/concurrent/futures/_base.py": {"fs": {"*": _FUTURE}, "return_when": {}},
+        "/multiprocessing/pool.py": {"self": {"_pool": {"_pool": _MEMBERS}}},
+        "/subprocess.py": {"self": {"pid": {}}},
+    },
+    "result": {"/concurrent/futures/_base.py": {"self": _FUTURE}},
+    "exception": {"/concurrent/futures/_base.py": {"self": _FUTURE}},
+    "as_completed": {"/concurrent/futures/_base.py": {"pending": {"*": _FUTURE}}},
+    "communicate": {"/subprocess.py": {"self": {"pid": {}}}},
+    "next": {"/multiprocessing/pool.py": {"self": {"_pool": {"_pool": _MEMBERS}}}},
+    "join": {
+        "/threading.py": {"self": {"_ident": {}, "processes": _MEMBERS}},
+        "/multiprocessing/process.py": {"self": {"_popen": {"pid": {}}}},
+        "/multiprocessing/pool.py": {"self": {"_pool": _MEMBERS}},
+    },
+    "run": {"/concurrent/futures/thread.py": {"self": {"future": {}}}},
+    "_try_get_data": {"/torch/utils/data/dataloader.py": {"self": {"_workers": _MEMBERS}}},
+    "do_exec_tasks": {"/ray/dag/compiled_dag_node.py": {"tasks": {"*": {"method_name": {}}}}},
+}
+_POOL_MANAGER = {"processes": _MEMBERS, "pending_work_items": {"*": {"future": {}}}}
+_ITEMS_AT_EACH_END = 64
 
 _calls: dict[int, tuple[Any, int, str, str]] = {}  # by thread: task id, attempt, function, name
 _tids: dict[int, int] = {}  # of the threads that have run a task, since `threading` does not know Ray's own
@@ -216,16 +244,17 @@ class _Answers:
         """The process's CPU time in ns, the codes, the changed threads, and the idents of those that ended.
 
         A code is [name, file, first line, module]. A thread is [ident, tid, is main, name, call, is cut,
-        frames], and its frames are a code's index and a line in turn, root first.
+        frames, values], and its frames are a code's index and a line in turn, root first. Its values are
+        the variables of its waiting frames by depth, and under "" the thread itself. See `_describe`.
         """
         now = _threads()
         codes: dict[tuple[str, str, int, str], int] = {}
         changed = []
         for ident, thread in now.items():
             if thread != self._told.get(ident):
-                *about, stack = thread
+                *about, stack, values = thread
                 frames = [n for code, line in stack for n in (codes.setdefault(code, len(codes)), line)]
-                changed.append([ident, *about, frames])
+                changed.append([ident, *about, frames, values])
         ended = list(self._told.keys() - now.keys())
         self._told = now
         return [time.process_time_ns(), list(codes), changed, ended]
@@ -240,27 +269,58 @@ def _threads() -> dict[int, tuple[Any, ...]]:
     main = threading.main_thread().ident
     threads = {}
     for ident in list(frames):
-        stack = _walk(frames.pop(ident))
+        stack, values = _walk(frames.pop(ident))
         thread = known.get(ident)
+        if type(thread).__name__ == "_ExecutorManagerThread":
+            with suppress(RuntimeError):
+                values[""] = _describe(thread, _POOL_MANAGER)
         name, tid = thread.name if thread else "", getattr(thread, "native_id", 0) or _tids.get(ident, 0)
         call = None
         if ident in calls:
             task_id, *rest = calls[ident]
             call = (task_id.hex(), *rest)
         if name != THREAD_NAME:
-            threads[ident] = tid, ident == main, name, call, len(stack) > MAX_DEPTH, stack[:MAX_DEPTH]
+            is_cut = len(stack) > MAX_DEPTH
+            threads[ident] = tid, ident == main, name, call, is_cut, stack[:MAX_DEPTH], values
     return threads
 
 
-def _walk(frame: FrameType | None) -> list[tuple[tuple[str, str, int, str], int]]:
-    stack = []
+def _walk(frame: FrameType | None) -> tuple[list[tuple[tuple[str, str, int, str], int]], dict[str, Any]]:
+    stack: list[tuple[tuple[str, str, int, str], int]] = []
+    values = {}
     while frame is not None:
         code, module = frame.f_code, frame.f_globals.get("__name__")
         name = getattr(code, "co_qualname", code.co_name)
         key = name, code.co_filename, code.co_firstlineno, module if type(module) is str else ""
+        for file, wanted in _WAITS[code.co_name].items() if code.co_name in _WAITS else ():
+            if code.co_filename.endswith(file):
+                with suppress(RuntimeError):  # a set or a dict has changed meanwhile
+                    values[str(len(stack))] = _parts(frame.f_locals, {"timeout": {}, **wanted})
         stack.append((key, frame.f_lineno or 0))
         frame = frame.f_back
-    return stack[::-1]
+    return stack[::-1], values
+
+
+def _parts(variables: Mapping[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    return {name: _describe(variables[name], inner) for name, inner in wanted.items() if name in variables}
+
+
+def _describe(value: Any, wanted: dict[str, Any]) -> list[Any]:
+    """[address, type, content, parts]. The parts are attributes by name, or items by index."""
+    kind = type(value)
+    if kind.__name__ == "ObjectRef":
+        return [id(value), kind.__name__, value.hex(), {}]
+    if kind in (list, tuple, set, dict) and "*" in wanted:
+        items, ends = list(value.values() if kind is dict else value), _ITEMS_AT_EACH_END
+        indexes = chain(range(min(len(items), ends)), range(max(len(items) - ends, ends), len(items)))
+        return [
+            id(value),
+            kind.__name__,
+            len(items),
+            {str(n): _describe(items[n], wanted["*"]) for n in indexes},
+        ]
+    parts = _parts(getattr(value, "__dict__", {}), wanted) if wanted else {}
+    return [id(value), kind.__name__, value if kind in (int, str) else None, parts]
 
 
 def _current_frames() -> dict[int, FrameType]:

@@ -23,6 +23,7 @@ from rayflame_workers.protocol import NO_WAIT, Problem, Wait
 from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.core_layout import CoreLayout
 from rayflame_workers.ray_private.records import WorkerRecord
+from rayflame_workers.ray_private.waiting import GRAPH_CALL
 from rayflame_workers.readers import inside
 from rayflame_workers.readers.calls import Call
 from rayflame_workers.readers.opaque import OpaqueReader
@@ -32,6 +33,7 @@ from rayflame_workers.readers.sudo import Sudo, SudoFailed
 
 # The problems of a process that can be sampled all the same.
 REMARKS = ("sampled_inside", "no_awaiting", "no_waits")
+_ANY_SHAPE = Shape("", 0, 0)  # the hook asks a reference for its id
 _REOPEN_SECONDS = 1.0
 _SILENT_HOOK_SECONDS = 0.5
 _SAMPLED_INSIDE = Problem("sampled_inside", f"The worker hook sampled from inside. {inside.LIMITS}")
@@ -97,6 +99,8 @@ class Process:
             self.problem = _SAMPLED_INSIDE
         now = time.time()
         for thread in changed:
+            if self._waits and isinstance(thread.tag, Call) and thread.tag.function.endswith(GRAPH_CALL):
+                thread.tag = self._waits.graphs.rename(thread, thread.tag)
             if thread.is_main:
                 call = thread.tag if isinstance(thread.tag, Call) else None
                 if call != self.call:
@@ -194,7 +198,7 @@ class Process:
         except ReadError:
             self.problem = otherwise
             return
-        self.problem, self._waits = _SAMPLED_INSIDE, None
+        self.problem, self._waits = _SAMPLED_INSIDE, Waits(self.reader, _ANY_SHAPE)
         message = (
             f"Samples of process {self.pid} are missing: it is sampled from inside, and its hook gave no "
             f"answer for over {_SILENT_HOOK_SECONDS} s, as happens while C code holds the GIL."

@@ -21,10 +21,12 @@ from typing import Any
 from rayflame_workers import hook
 from rayflame_workers.cpython import Code, Gone, ReadError, RunState, Stack, Thread, ThreadClock
 from rayflame_workers.readers.calls import Call
+from rayflame_workers.readers.told import Told
 
 LIMITS = (
     "The inside sampler sees nothing while C code holds the GIL, over-counts calls that release it, and "
-    "cannot see who holds the GIL, suspended coroutines, child processes or which call an async actor runs."
+    "cannot see who holds the GIL, suspended coroutines, child processes or which call an async actor runs. "
+    "It names the tasks, children and threads that are waited for, but not sockets, locks or the collector."
 )
 
 _CACHED_STACKS = 4096
@@ -67,6 +69,7 @@ class InsideReader:
         self.asked_at = 0.0  # when the latest question was, on the monotonic clock
         self._watched: dict[int, _Watched] = {}
         self._changed: dict[Thread, None] = {}
+        self.inspector = Told()
         self._stack = lru_cache(_CACHED_STACKS)(Stack)
 
     @property
@@ -161,6 +164,7 @@ class InsideReader:
         call: Any,
         cut: bool,
         frames: Any,
+        values: Any = None,
     ) -> None:
         stack = self._stack(
             tuple(zip([codes[index] for index in frames[::2]], frames[1::2], strict=True)), cut
@@ -171,12 +175,14 @@ class InsideReader:
             self._watched[ident] = _Watched(self.pid, Thread(ident, tid, is_main, stack))
         thread = self._watched[ident].thread
         thread.stack, thread.name, thread.tag = stack, name, Call(*call) if call else None
+        self.inspector.values[thread] = values or {}
         self._changed[thread] = None
 
     def _drop(self, ident: int) -> None:
         watched = self._watched.pop(ident)
         watched.clock.close()
         watched.thread.alive = False
+        self.inspector.values.pop(watched.thread, None)
         self._changed[watched.thread] = None
 
 

@@ -12,6 +12,7 @@ import json
 import multiprocessing
 import os
 import queue
+import runpy
 import select
 import selectors
 import socket
@@ -46,7 +47,9 @@ def wait(ray_waitables, num_returns=1, timeout=10**6):
 )
 core = library("ray/_raylet.py", "async def call(coroutine): await coroutine")
 router = library("ray/serve/_private/router.py", "async def assign_request(self, awaitable): await awaitable")
-graph = library("ray/dag/compiled_dag_node.py", "def _read(step): step()")
+graph = library(
+    "ray/dag/compiled_dag_node.py", "def _read(step): step()\ndef do_exec_tasks(tasks, step): _read(step)"
+)
 loader = library("torch/utils/data/dataloader.py", "def _try_get_data(self): self.data.get()")
 
 
@@ -55,8 +58,12 @@ class Holder:
         vars(self).update(attributes)
 
 
+class ObjectRef(bytes):
+    pass
+
+
 def ref(number, index=1):
-    return number.to_bytes(24, "big") + index.to_bytes(4, "little")
+    return ObjectRef(number.to_bytes(24, "big") + index.to_bytes(4, "little"))
 
 
 def tasks(*numbers, **flags):
@@ -104,8 +111,12 @@ def references():
     first = futures.as_completed([future_of(10), future_of(11)])
     plant("first future", tasks(10, 11, any_one=True), next, first)
     plant("event loop", tasks(13), asyncio.run, result_of(13))
-    plant("channel", {"kind": "channel"}, graph._read, never.get)
     plant("own code under a channel", {"kind": "lock"}, graph._read, lambda: never.get())
+
+
+def stage():
+    methods = [Holder(method_name=name) for name in ("forward", "backward", "forward")]
+    plant("stage", {"kind": "channel"}, graph.do_exec_tasks, methods, never.get)
 
 
 def children():
@@ -393,6 +404,8 @@ def computing():
 
 
 if __name__ == "__main__":
+    if "HOOK" in os.environ:
+        runpy.run_path(os.environ["HOOK"])["install"]()
     globals()[sys.argv[1]](*sys.argv[2:])
     report()
     sys.stdin.read()

@@ -3,15 +3,19 @@
 import sys
 import time
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
+from rayflame_workers import hook
 from rayflame_workers.attribution.waits import Waits
 from rayflame_workers.cpython import ReadError, Shape
 from rayflame_workers.protocol import Wait
-from tests.workers.cpython.targets import by_name, main_thread, names_of
+from rayflame_workers.readers.calls import Call
+from rayflame_workers.readers.inside import InsideReader
+from tests.workers.cpython.targets import by_name, main_thread, names_of, read_until
 
-BYTES_AS_REFERENCE = Shape("bytes", 32, 28)
+BYTES_AS_REFERENCE = Shape("ObjectRef", 32, 28)
 
 
 def wait_from(fields):
@@ -23,8 +27,12 @@ def wait_from(fields):
 def samples(reader, waits, seconds=60):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        waits.note(reader.read())
-        yield
+        try:
+            waits.note(reader.read())
+        except ReadError:
+            pass  # the hook has not answered yet
+        else:
+            yield
         time.sleep(0.002)
 
 
@@ -58,11 +66,32 @@ def assert_all_are_read(reader, report, read=of_threads):
     assert {name: seen.get(name) for name in missing} == missing
 
 
-@pytest.mark.parametrize("scene", ["references", "children", "threads", "ends"])
+@pytest.mark.parametrize("scene", ["references", "children", "threads", "ends", "stage"])
 def test_threads(start, attach, python, scene):
     target = start(python, scene)
     report = target.report()
     assert_all_are_read(attach(target.pid), report)
+
+
+@pytest.mark.parametrize("scene", ["references", "children", "threads", "stage"])
+def test_the_hook_gives_the_same_edges(start, cleanup, python, scene):
+    target = start(python, scene, HOOK=hook.__file__)
+    report = {name: wait for name, wait in target.report().items() if wait["kind"] != "lock"}
+    for name in ("event loop", "queued", "waitpid"):  # these take a coroutine, C's memory and a system call
+        report.pop(name, None)
+    if many := report.get("get of many"):
+        many |= {"tasks": many["tasks"][:64] + many["tasks"][-64:], "unread": 10_000 - 128}
+    assert_all_are_read(cleanup.enter_context(closing(InsideReader(target.pid))), report)
+
+
+def test_a_stage_of_a_compiled_graph_goes_by_its_methods(start, attach):
+    target = start(sys.executable, "stage")
+    target.report()
+    reader, call = attach(target.pid), Call("id", 0, "job.Stage.__ray_call__", "Stage.__ray_call__")
+    graphs = Waits(reader, BYTES_AS_REFERENCE).graphs
+    read_until(reader, lambda: "_read" in names_of(by_name(reader)["stage"].stack))
+    assert graphs.rename(main_thread(reader), call) == call
+    assert graphs.rename(by_name(reader)["stage"], call).function == "job.Stage.forward+backward"
 
 
 def test_coroutines(start, attach, python):

@@ -38,9 +38,12 @@ class References:
         # Tasks mostly end in the order given, so the first ends a wait for any, and the last a wait for all.
         start = 0 if any_one else count - size
         ids = listed.payloads(self._shape, start, start + size)
-        for index in [index for index, each in enumerate(ids) if not each]:
-            for generator in listed.items(start + index, start + index + 1):
-                ids[index] = generator[waiting.GENERATOR_REFERENCE].payload(self._shape)
+        unread = count - len(ids)
+        if not all(ids):
+            generators = [
+                item for item, each in zip(listed.items(start, start + size), ids, strict=False) if not each
+            ]
+            ids += [each[waiting.GENERATOR_REFERENCE].payload(self._shape) for each in generators]
         tasks = tuple(sorted(set(map(waiting.task_of, ids)) - {""}))
-        wait = Wait("tasks", "", tasks, (), any_one, timed, count - len(ids))
+        wait = Wait("tasks", "", tasks, (), any_one, timed, unread)
         return Link((wait,) if tasks else (), lasts=not is_cut)

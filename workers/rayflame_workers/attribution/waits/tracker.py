@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from rayflame_workers.attribution.waits.frames import Site, Tools, site_of
 from rayflame_workers.attribution.waits.futures import Futures
+from rayflame_workers.attribution.waits.graphs import Graphs
 from rayflame_workers.attribution.waits.links import EDGES, Link, conclude
 from rayflame_workers.attribution.waits.pools import Pools
 from rayflame_workers.attribution.waits.references import References
@@ -41,6 +42,7 @@ class Waits:
         self._insight = reader.inspector
         references, pools = References(reference), Pools(reader, reader.inspector)
         self._tools = Tools(references, pools, Futures(references, pools))
+        self.graphs = Graphs(reader.inspector)
         self._current: dict[Thread, Wait] = {}
         self._readings: dict[Thread, _Reading] = {}
         self._unsettled: set[Thread] = set()
