@@ -3,9 +3,11 @@
 import threading
 
 import ray
+from ray.dag import InputNode
 
 import coordinator
 from rayflame_workers.ray_private import waiting
+from tests.support.jobs import rest
 from tests.support.waiters import Source, edges_by_task, plant_all, waits_in
 
 
@@ -50,3 +52,28 @@ def test_only_a_result_names_a_task():
     first, second = pair.remote()
     assert waiting.task_of(second.binary()) == second.task_id().hex()
     assert waiting.task_of(ray.get(first).binary()) == waiting.task_of(ray.put(0).binary()) == ""
+
+
+def test_the_stages_of_a_compiled_graph_wait_on_their_channels(gate):
+    @ray.remote(num_cpus=0, resources={"node0": 1})
+    class Stage:
+        def forward(self, gate):
+            rest(gate)
+            return gate
+
+    with InputNode() as source:
+        first, second = Stage.remote(), Stage.remote()
+        graph = second.forward.bind(first.forward.bind(source)).experimental_compile()
+    try:
+        _result = graph.execute(gate)
+        gate.wait_for_arrivals(1)
+        profile = coordinator.profile_cluster(10, 0.02)
+    finally:
+        gate.open()
+        graph.teardown(kill_actors=True)
+
+    kinds = {
+        subtask.actor_id: waits_in(profile, subtask).most_common(1)[0][0].kind
+        for subtask in profile.vertices["Stage.forward"].subtasks
+    }
+    assert kinds == {first._actor_id.hex(): "sleep", second._actor_id.hex(): "channel"}

@@ -51,11 +51,11 @@ AWAITING = {
 }
 
 
-def _submit(form, source, gate):
+def submit(form, source, argument):
     """The results to wait for, and the wait that they should show as."""
     count, _, any_one, timed = (BLOCKING | AWAITING)[form]
     method = source.stream if "stream" in form else source.value
-    results = [method.remote(gate) for _ in range(count)]
+    results = [method.remote(argument) for _ in range(count)]
     ids = sorted((each.completed() if "stream" in form else each).task_id().hex() for each in results)
     return results, ("tasks", "", tuple(ids), (), any_one, timed, 0)
 
@@ -75,7 +75,7 @@ class Board:
 @ray.remote(num_cpus=0, max_concurrency=100)
 class Blocker:
     def wait(self, form, source, gate, board):
-        results, wait = _submit(form, source, gate)
+        results, wait = submit(form, source, gate)
         board.note.remote(ray.get_runtime_context().get_task_id(), form, wait)
         BLOCKING[form][1](results)
 
@@ -83,7 +83,7 @@ class Blocker:
 @ray.remote(num_cpus=0)
 class Awaiter:
     async def wait(self, form, source, gate, board):
-        results, wait = _submit(form, source, gate)
+        results, wait = submit(form, source, gate)
         board.note.remote(ray._raylet.async_task_id.get().hex(), form, wait)
         await AWAITING[form][1](results)
 
@@ -106,13 +106,13 @@ def edges_by_task(profile):
     }
 
 
-def plant_all(gate, forms=(BLOCKING, AWAITING)):
+def plant_all(gate):
     """Returns each waiting call's task id -> its form and its wait, and what must be kept alive."""
     source, board = Source.remote(), Board.remote()
-    actors = [each.remote() for each in (Blocker, Awaiter)[: len(forms)]]
+    actors = [each.remote() for each in (Blocker, Awaiter)]
     calls = [
         actor.wait.remote(form, source, gate, board)
-        for actor, names in zip(actors, forms, strict=True)
+        for actor, names in zip(actors, (BLOCKING, AWAITING), strict=True)
         for form in names
     ]
     wait_for(lambda: len(ray.get(board.read.remote())) == len(calls))

@@ -92,9 +92,11 @@ def may_run(selection: Selection, executor: WorkerRecord) -> bool:
 
 
 def is_selected(selection: Selection, work: Work) -> bool:
+    # Ray's records know a stage of a compiled graph only by the call that it runs in.
+    recorded = work.task_name if work.task_name.endswith(names.GRAPH_CALL) else None
     return (
         selection.job_id in (None, work.job_id)
-        and selection.vertex in (None, work.vertex, work.origin)
+        and selection.vertex in (None, work.vertex, work.origin, recorded)
         and selection.actor_id in (None, work.actor_id)
         and selection.worker_id in (None, work.worker_id)
         and (selection.attempt is None or work.attempt in (None, selection.attempt))

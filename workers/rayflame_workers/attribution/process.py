@@ -23,7 +23,6 @@ from rayflame_workers.protocol import NO_WAIT, Problem, Wait
 from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.core_layout import CoreLayout
 from rayflame_workers.ray_private.records import WorkerRecord
-from rayflame_workers.ray_private.waiting import GRAPH_CALL
 from rayflame_workers.readers import inside
 from rayflame_workers.readers.calls import Call
 from rayflame_workers.readers.opaque import OpaqueReader
@@ -99,7 +98,11 @@ class Process:
             self.problem = _SAMPLED_INSIDE
         now = time.time()
         for thread in changed:
-            if self._waits and isinstance(thread.tag, Call) and thread.tag.function.endswith(GRAPH_CALL):
+            if (
+                self._waits
+                and isinstance(thread.tag, Call)
+                and thread.tag.function.endswith(names.GRAPH_CALL)
+            ):
                 thread.tag = self._waits.graphs.rename(thread, thread.tag)
             if thread.is_main:
                 call = thread.tag if isinstance(thread.tag, Call) else None

@@ -24,7 +24,7 @@ from .values import MAX_ITEMS, NOTHING, Shape, Value
 
 _T = TypeVar("_T")
 
-_CELL_CONTENTS = 16
+_CELL_CONTENTS = _ITERATED_FUTURE = 16
 _SET_USED = _METHOD_SELF = _INT_DIGITS = 24
 _DICT_KEYS = 32
 _FUNCTION_CODE = 48  # the closure is three words on
@@ -240,7 +240,12 @@ class _Object(Value):
         ]
 
     def awaited(self) -> Value:
-        return self._heap.at(self._heap.tasks.parts(self.address).waiter) if self._is_task() else NOTHING
+        heap = self._heap
+        if self._is_task():
+            return heap.at(heap.tasks.parts(self.address).waiter)
+        last = heap.at([0, *(hop.awaited for hop in heap.awaits.hops(self.address))][-1])
+        is_future = last.kind == "_asyncio.FutureIter"
+        return heap.at(heap.memory.pointer(last.address + _ITERATED_FUTURE)) if is_future else NOTHING
 
     def _is_task(self) -> bool:
         return self.kind.endswith("Task")

@@ -73,7 +73,7 @@ class Value:
         return ()
 
     def awaited(self) -> Value:
-        """The future on which an asyncio task is suspended."""
+        """The future on which an asyncio task or a coroutine is suspended."""
         return NOTHING
 
     def managers(self) -> Sequence[Value]:

@@ -19,7 +19,6 @@ CORE_MODULE = "ray._raylet"  # has the outermost coroutine of an async actor's c
 SERVE_ROUTING = ("ray/serve/_private/router.py", "assign_request")
 
 _GRAPH_FILE = "ray/dag/compiled_dag_node.py"
-GRAPH_CALL = "__ray_call__"  # the one endless call in which an actor runs its part of a compiled graph
 GRAPH_LOOP = (_GRAPH_FILE, "do_exec_tasks")
 CHANNEL_WAITS = {(_GRAPH_FILE, "_read"), (_GRAPH_FILE, "_write"), (_GRAPH_FILE, "_execute_until")}
 

@@ -97,7 +97,7 @@ def report():
 def references():
     plant("get", tasks(1, 2), ray.get_objects, [ref(2), ref(1), ref(2, index=2)])
     plant("get, timed", tasks(3, timed=True), ray.get_objects, [ref(3)], 5000)
-    plant("get of a put", {"kind": "lock"}, ray.get_objects, [ref(4, 100_000_001)])
+    plant("get of a put", {"kind": ""}, ray.get_objects, [ref(4, 100_000_001)])
     plant("get of many", tasks(*range(10_000)), ray.get_objects, list(map(ref, range(10_000))))
     plant("wait for one", tasks(5, 6, any_one=True), ray.wait, [ref(5), ref(6)])
     plant("wait for all", tasks(5, 6), ray.wait, [ref(5), ref(6)], 2)

@@ -79,6 +79,12 @@ def _event_loop(frame: Value, tools: Tools) -> Link:
     return tools.futures.of_future(frame["future"])
 
 
+def _runner(frame: Value, tools: Tools) -> Link:
+    """uvloop has no frames of its own. 3.10 keeps only the coroutine."""
+    main = frame["task"] or frame["main"]
+    return Link(children=(main,)) if main else Link()
+
+
 def _or_timeout(rule: Rule) -> Rule:
     def with_timeout(frame: Value, tools: Tools) -> Link:
         link = rule(frame, tools)
@@ -88,9 +94,8 @@ def _or_timeout(rule: Rule) -> Rule:
 
 
 _FUTURES, _POOL = "concurrent/futures/_base.py", "multiprocessing/pool.py"
-RULES: dict[tuple[str, str], Rule] = {
-    waiting.GET: _get,
-    waiting.WAIT: _wait,
+_LEAF_RULES = {waiting.GET: _get, waiting.WAIT: _wait, ("asyncio/runners.py", "run"): _runner}
+_RULES: dict[tuple[str, str], Rule] = {
     (_FUTURES, "result"): _or_timeout(_future),
     (_FUTURES, "exception"): _or_timeout(_future),
     (_FUTURES, "wait"): _or_timeout(_futures),
@@ -116,7 +121,7 @@ class Site(NamedTuple):
     code: Code | None = None  # of the frame that `rule` reads
     rule: Rule | None = None
     on_channel: bool = False
-    in_idle_loop: bool = False
+    is_plumbing: bool = False  # the lock or descriptor that it blocks on would only mislead
 
 
 @lru_cache(maxsize=2**13)
@@ -124,15 +129,17 @@ def site_of(stack: Stack) -> Site:
     codes = [] if stack.cut else [code for code, _ in reversed(stack.frames)]  # the leaf first
     places = list(map(place_of, codes[: len(_IDLE_LOOP)]))
     if places == _IDLE_LOOP:
-        return Site(codes[len(places) - 1], _event_loop, in_idle_loop=True)
+        return Site(codes[len(places) - 1], _event_loop, is_plumbing=True)
+    if places and places[0] in _LEAF_RULES:
+        return Site(codes[0], _LEAF_RULES[places[0]], is_plumbing=True)
     if _is_on_channel(codes):
         return Site(on_channel=True)
-    site = Site(in_idle_loop=places[:2] == _IDLE_LOOP[:2])
+    site = Site(is_plumbing=places[:2] == _IDLE_LOOP[:2])
     # The outermost rule knows best, as long as only the standard library lies between it and the leaf.
     for code in codes:
         place = place_of(code)
-        if place in RULES and (code is codes[0] or place not in (waiting.GET, waiting.WAIT)):
-            site = Site(code, RULES[place])
+        if place in _RULES:
+            site = Site(code, _RULES[place])
         if frame_of(code).kind != "python":
             break
     return site

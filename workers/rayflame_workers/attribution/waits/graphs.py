@@ -7,7 +7,7 @@ from functools import partial
 
 from rayflame_workers.attribution.waits.links import place_of
 from rayflame_workers.cpython import Code, ReadError, Thread
-from rayflame_workers.ray_private import waiting
+from rayflame_workers.ray_private import names, waiting
 from rayflame_workers.readers.calls import Call
 from rayflame_workers.readers.insight import Insight
 
@@ -27,7 +27,7 @@ class Graphs:
             for code in loops * _ATTEMPTS:
                 with suppress(ReadError):
                     if methods := self._insight.witnessed(partial(self._methods, thread, code))[0]:
-                        function = call.function.removesuffix(waiting.GRAPH_CALL) + methods
+                        function = call.function.removesuffix(names.GRAPH_CALL) + methods
                         self._renamed[call] = call._replace(function=function)
                         break
         return self._renamed.get(call, call)

@@ -96,7 +96,7 @@ class Waits:
             return NO_WAIT
         if site.rule and not thread.holds_gil and (wait := self._edge(thread, site)).kind:
             return wait
-        if site.in_idle_loop:
+        if site.is_plumbing:
             return NO_WAIT
         if thread.state in _ASLEEP:
             block = self._insight.block(thread)
