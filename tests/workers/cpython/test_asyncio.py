@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from benchmarks.accuracy import MAX_IMPOSSIBLE_SHARE
-from rayflame_workers.cpython import TAG_CHANGED
+from rayflame_workers.cpython import TAG_CHANGED, Unsupported
 from tests.support.needs import missing
 from tests.workers.cpython.targets import frames_of, main_thread, names_of, read_until, samples_while_running
 
@@ -71,6 +71,14 @@ def test_each_of_many_tasks_is_found_once(play, python):
     target.proceed()
     total = target.report()
     assert sorted(int(label(reader, task.context)) for task in suspended(reader)) == list(range(total))
+
+
+def test_more_tasks_than_can_be_listed_are_refused_and_not_cut(play, python, monkeypatch):
+    target, reader, _ = play(python, "in_loop", "many")
+    target.proceed()
+    monkeypatch.setattr("rayflame_workers.cpython.tasks._MAX_LISTED", target.report())
+    with pytest.raises(Unsupported, match="1,000 asyncio tasks or more"):
+        reader.task_handles()
 
 
 def test_no_tasks_without_asyncio(play, python):

@@ -1,8 +1,15 @@
 """What an agent leaves out of a batch."""
 
+from dataclasses import replace
+
+import pytest
+
 from rayflame_workers.attribution.traces import activity_of
-from rayflame_workers.cpython import Code, Stack
+from rayflame_workers.cpython import Code, RunState, Stack
+from rayflame_workers.cpython.calls import MAX_DEPTH
+from rayflame_workers.protocol import ROW_WIDTH, STATE_UNKNOWN, new_rows
 from rayflame_workers.sampling.batches import without_library_waits
+from tests.workers.sampling.node import Node
 
 POLL = Code("get_next", "/v/site-packages/ray/train/_internal/session.py", 1, "ray.train._internal.session")
 TRAIN = Code("train", "/work/job.py", 1, "job")
@@ -16,3 +23,27 @@ def key(*codes):
 def test_one_busy_sample_of_a_polling_library_does_not_bring_its_waits_along():
     kept = {key(POLL): [1, 50], key(POLL, TRAIN, WAIT): [3, 150]}
     assert without_library_waits({key(POLL, WAIT): [19, 950], **kept}) == kept
+
+
+def sampled(**fields):
+    node = Node(1, read_seconds=1e-4)
+    reader = node.processes.all[0].reader
+    reader.threads = [replace(reader.threads[0], **fields)]
+    reader.read = lambda: reader.threads
+    result = node.begin(0.05, 20)
+    node.run()
+    return result
+
+
+@pytest.mark.parametrize(
+    ("state", "bits", "waiting"), [(RunState.SLEEPING, 0, 1), (RunState.UNKNOWN, STATE_UNKNOWN, 0)]
+)
+def test_an_unknown_run_state_is_not_sleep(state, bits, waiting):
+    (batch,) = sampled(state=state).batches
+    assert set(new_rows(batch.rows)[1::ROW_WIDTH]) == {bits}
+    assert batch.tracks[0].waiting == pytest.approx(waiting, abs=0.001)
+
+
+def test_a_stack_that_is_cut_for_its_depth_is_a_problem():
+    assert sampled(stack=Stack(((TRAIN, 2),) * MAX_DEPTH)).problems == {}
+    assert sampled(stack=Stack(((TRAIN, 2),) * MAX_DEPTH, cut=True)).problems.keys() == {"stacks_cut"}

@@ -14,9 +14,10 @@ from .runtime import find_asyncio_offsets
 from .samples import Suspended
 
 _REFERENT = 16
+_SET_SIZE = 24
 _WAITER_BEFORE_CONTEXT = 24  # followed by the coroutine
 _MAX_TASK_WORDS = 64
-_MAX_LISTED = 1 << 18
+_MAX_LISTED = 1 << 17
 _MAX_TYPES = 64
 _LINKED = 1  # the bit that tells a task's own address from that of a weak reference to it
 
@@ -38,7 +39,10 @@ class Tasks:
     def handles(self) -> list[int]:
         if not self._find_registry():
             return []
-        return self._objects.set_members(self._registry) + [task | _LINKED for task in self._linked_tasks()]
+        linked = self._linked_tasks()
+        if len(linked) + self._memory.pointer(self._registry + _SET_SIZE) >= _MAX_LISTED:
+            raise Unsupported(f"there are {_MAX_LISTED:,} asyncio tasks or more")
+        return self._objects.set_members(self._registry) + [task | _LINKED for task in linked]
 
     def suspended(self, handle: int) -> Suspended | None:
         task = handle ^ _LINKED if handle & _LINKED else self._memory.pointer(handle + _REFERENT)

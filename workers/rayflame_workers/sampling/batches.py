@@ -9,10 +9,12 @@ from weakref import WeakKeyDictionary
 from rayflame_workers.attribution.naming import is_selected
 from rayflame_workers.attribution.process import REMARKS, Process
 from rayflame_workers.attribution.traces import Activity
+from rayflame_workers.cpython.calls import MAX_DEPTH
 from rayflame_workers.meters.cpu import KernelShare, NodeMeter
 from rayflame_workers.protocol import (
     AWAITING,
     NO_WAIT,
+    STATE_UNKNOWN,
     Problem,
     SampleBatch,
     SampleRequest,
@@ -30,6 +32,7 @@ from rayflame_workers.sampling.works import Works
 
 _THREADED_LIBRARIES = ("train", "tune", "serve")
 _MOST_MICROS = 2**32 - 1
+_UNTIMED = AWAITING | STATE_UNKNOWN  # these add nothing to a thread's `waiting`
 
 
 class BatchMaker:
@@ -93,6 +96,9 @@ class BatchMaker:
                     row_waits.append(waits.setdefault(wait, len(waits)))
                 tracks.append(part._replace(row_count=len(cells)))
                 used.add("inside" if isinstance(page.tally.process.reader, InsideReader) else "outside")
+        if any(len(activity.trace) > MAX_DEPTH for activity in activities):
+            message = f"Stacks deeper than {MAX_DEPTH:,} frames are cut, and end in `[deeper frames cut]`."
+            self.note(Problem("stacks_cut", message + " Their time is all there, but not their last frames."))
         for problem in cut.problems:
             self.note(problem)
         problems = [problem for problem, sent in self._problems.items() if not sent]
@@ -171,7 +177,9 @@ def _track_part(work: Work, pid: int, ledger: Ledger, kernel_share: float) -> Tr
     role = ledger.owner.role
     if work.kind in _THREADED_LIBRARIES and role == "thread" and _runs_users_code(ledger):
         role = "task"
-    seconds = sum(micros for (_, state, _, _), (_, micros) in ledger.cells.items() if state != AWAITING) / 1e6
+    seconds = (
+        sum(micros for (_, state, _, _), (_, micros) in ledger.cells.items() if not state & _UNTIMED) / 1e6
+    )
     own, queued, native = ledger.cpu_ns / 1e9, ledger.queued_ns / 1e9, max(ledger.native_ns, 0) / 1e9
     cpu = own + native
     times = (cpu * (1 - kernel_share), cpu * kernel_share, queued, max(seconds - own - queued, 0.0), native)
