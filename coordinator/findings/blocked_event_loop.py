@@ -14,7 +14,7 @@ from coordinator.findings.finding import Finding
 from coordinator.findings.survey import ACTIVE, Activity, Strand, Survey
 from coordinator.profile.places import Place
 from coordinator.profile.wording import duration
-from rayflame_workers.protocol import AWAITING, IN_LOOP, SLOT_SECONDS
+from rayflame_workers.protocol import AWAITING, IN_LOOP, SLOT_SECONDS, STATE_UNKNOWN
 from rayflame_workers.ray_private import names
 
 _LEAST_SAMPLES = 5
@@ -45,7 +45,7 @@ def _judge(survey: Survey, strands: list[Strand]) -> Finding | None:
                 suspended[call].add(bucket)
             elif state & IN_LOOP and place.is_own:
                 owners[call] = strand
-                if state & ACTIVE:
+                if state & (ACTIVE | STATE_UNKNOWN):  # either may be many short steps
                     computing[call].append((place, bucket, micros))
                 else:
                     asleep[strand.activity, place] += micros
@@ -63,8 +63,9 @@ def _judge(survey: Survey, strands: list[Strand]) -> Finding | None:
     activity, place = max(held, key=lambda each: (functions[each[1].path[-1].frame], held[each]))
     share = min(1.0, seconds / max(profile.seconds, profile.interval))
     sleeps = 2 * asleep[activity, place] > held[activity, place]
+    verb = "holds" if not activity.has_run_state else "blocks" if sleeps else "computes on"
     message = (
-        f"In {activity.name}, {place.chain} {'blocks' if sleeps else 'computes on'} the event loop for"
+        f"In {activity.name}, {place.chain} {verb} the event loop for"
         f" {duration(seconds)}, {share:.0%} of the window, and no other call can run meanwhile. "
     )
     if sleeps:

@@ -11,11 +11,13 @@ from coordinator.findings.survey import Survey
 from coordinator.profile.columns import TIMES, Array, total
 from coordinator.profile.model import Node, Usage
 from coordinator.profile.wording import duration, harmless, node_name
-from rayflame_workers.protocol import ON_CPU
+from rayflame_workers.protocol import ON_CPU, NodeUsage
 
 _LEAST_SHARE = 1 / 3  # of the time in which the work wanted a core
 _LEAST_CORES = 0.4  # missing, on average over the window
 _LEAST_SECONDS = 0.25
+_THROTTLED_SHARE = 0.25  # of the quota's periods
+_FULL_SHARE = 0.85
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -59,6 +61,8 @@ def _judge(survey: Survey, node_id: str, tracks: Array) -> Finding | None:
 def _remedy(node: Node | None, ran: float) -> str:
     fewer = "Run less at once: raise `num_cpus`, cap thread pools, or add nodes."
     stretches = node.usage if node else []
+    if limit := _limit_reached(stretches):
+        return f"{limit} Raise the limit, or give Ray no more CPUs than that and cap thread pools."
     busy = sum(each.user + each.system + each.interrupts for each in stretches)
     stolen = sum(each.steal for each in stretches)
     whole = busy + stolen + sum(each.idle + each.iowait for each in stretches)
@@ -70,7 +74,27 @@ def _remedy(node: Node | None, ran: float) -> str:
     if busy < 0.75 * whole:
         if any(each.idle + each.iowait < 0.1 * each.cores * each.seconds for each in stretches):
             return f"{load}, and full for part of the window. {fewer}"
-        return f"{load}, so look for a CPU quota or an affinity mask."
+        return f"{load}, so look for an affinity mask, or a CPU quota outside the node's container."
     if ran < 0.5 * busy:
         return f"{load}, mostly with work outside this profile."
     return f"{load}. {fewer}"
+
+
+def _limit_reached(stretches: list[NodeUsage]) -> str:
+    """A sentence, if the node's control group ran into its limit. A pod's machine may be idle meanwhile."""
+    limited = [each for each in stretches if each.cpu_limit and each.seconds]
+    if not limited:
+        return ""
+    limit, seconds = limited[-1].cpu_limit, sum(each.seconds for each in limited)
+    used = sum(each.group_cpu for each in limited) / seconds
+    throttled = sum(each.throttled_periods for each in limited) / max(
+        sum(each.quota_periods for each in limited), 1
+    )
+    of_machine = f"{limit:g} of the machine's {limited[-1].cores:g} cores"
+    if throttled >= _THROTTLED_SHARE:
+        return (
+            f"The node has a CPU quota of {of_machine}, and was throttled in {throttled:.0%} of its periods."
+        )
+    if used >= _FULL_SHARE * limit:
+        return f"The node is limited to {of_machine}, and used {used:.1f}."
+    return ""

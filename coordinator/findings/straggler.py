@@ -52,6 +52,8 @@ def find(survey: Survey) -> Iterator[Finding]:
 
 
 def advice(activity: Activity) -> str:
+    if not activity.has_run_state:
+        return "Look there for skewed input, a slow path, I/O or a lock."
     if 2 * activity.blocked > activity.samples:
         return "It is mostly off CPU: look there for I/O, a sleep or a lock."
     if _is_starved(activity):

@@ -84,7 +84,9 @@ def _judge(
         f" {duration(odd.seconds)}. Its {counted(peers, 'peer')} in {odd.key}"
         f" {'is' if peers == 1 else 'are'} {how_often}in {their_place.phrase}. "
     )
-    if is_blocked:
+    if not odd.has_run_state:
+        message += "Look there for a lock, for I/O without a timeout, or for a loop that does not end."
+    elif is_blocked:
         message += "It is off CPU: look there for a lock, or for I/O without a timeout."
     else:
         message += "It is running: one long call, or a loop that does not end."

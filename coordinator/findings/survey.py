@@ -16,9 +16,9 @@ from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vert
 from coordinator.profile.places import Place
 from coordinator.profile.stacks import Location
 from coordinator.profile.wording import harmless, subtask_name
-from rayflame_workers.protocol import AWAITING, IN_LOOP, ON_CPU, SLOT_SECONDS, WANTS_GIL
+from rayflame_workers.protocol import AWAITING, IN_LOOP, ON_CPU, SLOT_SECONDS, STATE_UNKNOWN, WANTS_GIL
 
-ACTIVE = ON_CPU | WANTS_GIL  # a thread with neither bit is blocked
+ACTIVE = ON_CPU | WANTS_GIL  # a thread with neither bit is blocked, or its state is unknown
 
 Process = tuple[str, int]  # node id, pid
 
@@ -33,7 +33,8 @@ class Activity:
     vertex: Vertex
     subtask: Subtask
     samples: int
-    blocked: int  # samples
+    blocked: int  # samples, with those that are `unknown`
+    unknown: int  # samples that have no run state
     seconds: float
     start: float  # seconds into the window, to the bucket
     end: float
@@ -42,6 +43,11 @@ class Activity:
     @property
     def name(self) -> str:
         return subtask_name(self.vertex, self.subtask)
+
+    @property
+    def has_run_state(self) -> bool:
+        """Without it, a finding says nothing about the CPU."""
+        return 10 * self.unknown <= self.samples
 
     @property
     def places(self) -> Counter[Place]:
@@ -151,6 +157,7 @@ class Survey:
         figures = [
             total(owner, sums.samples, size),
             total(owner, sums.blocked, size),
+            total(owner, sums.unknown, size),
             total(owner, sums.micros, size) / 1e6,
             first_slot * SLOT_SECONDS // bucket * bucket,
             np.minimum(last_slot * SLOT_SECONDS // bucket * bucket + bucket, profile.seconds),
@@ -186,6 +193,7 @@ def _extreme(pick: np.ufunc, keys: Array, values: Array, size: int) -> Array:
 class _TrackSums:
     def __init__(self, size: int) -> None:
         self.samples, self.blocked, self.micros, self.gil_waits, self.in_loop = np.zeros((5, size), np.int64)
+        self.unknown = np.zeros(size, np.int64)
         # Of the slots, and of the places.
         self.least, self.most = np.full((2, size), _NONE[np.minimum]), np.full((2, size), _NONE[np.maximum])
 
@@ -195,6 +203,7 @@ class _TrackSums:
         amounts: Iterable[tuple[Array, Array]] = (
             (self.samples, rows.samples * counts),
             (self.blocked, rows.samples * (counts & (rows.state & ACTIVE == 0))),
+            (self.unknown, rows.samples * (counts & (rows.state & STATE_UNKNOWN != 0))),
             (self.micros, rows.micros * counts),
             (self.gil_waits, rows.samples * (is_own & (rows.state & WANTS_GIL != 0))),
             (self.in_loop, is_own & (rows.state & IN_LOOP != 0)),

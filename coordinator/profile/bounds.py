@@ -100,5 +100,8 @@ def thin_usage(series: list[NodeUsage], most: int) -> list[NodeUsage]:
         cores=second.cores,
         memory_used=max(first.memory_used, second.memory_used),
         memory_total=second.memory_total,
+        cpu_limit=second.cpu_limit,
+        memory_limit=second.memory_limit,
+        group_memory=max(first.group_memory, second.group_memory),
     )
     return [*series[:at], joined, *series[at + 2 :]]

@@ -11,13 +11,13 @@ from coordinator.profile.columns import Array, Rows, total
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex, numbers_of
 from coordinator.request.errors import TargetNotFound
 from coordinator.request.suggestions import match_name, nearest_names
-from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU
+from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, STATE_UNKNOWN
 
 # A row is in a view when `state & mask == wanted`.
 VIEWS = {
     "full": (AWAITING, 0),
     "on_cpu": (AWAITING | ON_CPU, ON_CPU),
-    "off_cpu": (AWAITING | ON_CPU, 0),
+    "off_cpu": (AWAITING | ON_CPU | STATE_UNKNOWN, 0),
     "gil": (AWAITING | HOLDS_GIL, HOLDS_GIL),
     "awaiting": (AWAITING, AWAITING),
 }
@@ -94,11 +94,14 @@ def in_view(rows: Rows, view: str) -> Array:
 
 def weigh_stacks(tracks: Sequence[Track], view: str | None = "full") -> Weights:
     """With no `view`, every row counts."""
-    view = None if view is None else parse_view(view)
+    return weigh_states(tracks, *((0, 0) if view is None else VIEWS[parse_view(view)]))
+
+
+def weigh_states(tracks: Sequence[Track], mask: int, wanted: int) -> Weights:
     chunks = tracks[0].columns.chunks(numbers_of(tracks)) if tracks else ()
     sums = np.zeros((3, 0), np.int64)  # rows, samples, microseconds
     for _, rows in chunks:
-        rows = rows.at(in_view(rows, view)) if view else rows
+        rows = rows.at(rows.state & mask == wanted) if mask else rows
         size = max(sums.shape[1], int(rows.stack.max(initial=0)) + 1)
         sums = np.pad(sums, ((0, 0), (0, size - sums.shape[1])))
         sums += [np.bincount(rows.stack, None, size), *(total(rows.stack, each, size) for each in rows[-2:])]

@@ -25,6 +25,7 @@ _VERBS = {
     "disk_wait": ("waits for the disk", "wait for the disk"),
     "stopped": ("is stopped", "are stopped"),
     "awaiting": ("awaits", "await"),
+    "unknown": ("is", "are"),
 }
 
 

@@ -8,6 +8,7 @@ from tests.support.profiles import NODE, batch, call, frame, node_usage, profile
 
 PYTHON = ON_CPU | HOLDS_GIL
 COMPUTING = PYTHON | IN_LOOP
+POD = {"cpu_limit": 2.0, "group_cpu": 6.0, "quota_periods": 50}
 PARSE, CRUNCH = trace("step", "parse"), trace("step", "crunch")
 
 
@@ -109,6 +110,9 @@ def test_healthy_loops_are_left_alone(tracks):
         ({"user": 10, "idle": 0}, "Run less at once"),
         ({"user": 10, "idle": 30}, "quota"),
         ({"user": 40, "idle": 0}, "outside this profile"),
+        ({"user": 40, "idle": 0, **POD, "throttled_periods": 45}, "quota of 2 of the machine's 4 cores"),
+        ({"user": 40, "idle": 0, **POD, "group_cpu": 9.9}, "limited to 2 of the machine's 4 cores"),
+        ({"user": 40, "idle": 0, **POD, "throttled_periods": 1}, "outside this profile"),
         ({"user": 10, "steal": 10, "idle": 0}, "its host took 50%"),
     ],
 )

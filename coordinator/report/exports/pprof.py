@@ -9,7 +9,10 @@ from functools import cache
 from itertools import count
 
 from coordinator.profile.model import ProfileData, Track
-from coordinator.profile.select import weigh_stacks
+from coordinator.profile.select import VIEWS, weigh_states
+from rayflame_workers.protocol import STATE_UNKNOWN
+
+_STATES = {"on_cpu": VIEWS["on_cpu"], "off_cpu": VIEWS["off_cpu"], "unknown": (STATE_UNKNOWN, STATE_UNKNOWN)}
 
 _MAPPING_ID = 1
 
@@ -44,13 +47,13 @@ def _samples(profile: ProfileData, strings: Strings) -> Iterator[bytes]:
         return _packed(1, [location_ids[at] for at in reversed(table.shown(stack))])
 
     for labels, tracks in _labelled_tracks(profile):
-        for state in ("on_cpu", "off_cpu"):
+        for state, bits in _STATES.items():
             tags = b"".join(
                 _nested(3, _number(1, strings[key]), _number(2, strings[value]))
                 for key, value in {**labels, "state": state}.items()
                 if value
             )
-            for stack, samples, micros in weigh_stacks(tracks, state).items():
+            for stack, samples, micros in weigh_states(tracks, *bits).items():
                 yield _nested(2, leaf_first(stack), _packed(2, [samples, micros * 1000]), tags)
 
 
