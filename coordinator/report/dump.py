@@ -7,13 +7,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from coordinator.findings import unschedulable
 from coordinator.profile.flame import HTTP_DEPTH, Tree, flame_tree
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track
+from coordinator.profile.pending_wording import pending_as_json
 from coordinator.profile.select import weigh_stacks
 from coordinator.profile.stacks import Location
 from coordinator.profile.wording import counted, harmless
 from coordinator.report.dump_sentence import Sighting, opening
-from coordinator.report.summary import join_sections, problem_lines
+from coordinator.report.summary import join_sections, pending_lines, problem_lines
 from rayflame_workers.protocol import AWAITING, DISK_WAIT, HOLDS_GIL, ON_CPU, STOPPED, WANTS_GIL
 
 # The first bit that is set names the state.
@@ -24,6 +26,7 @@ _STATES = {
     WANTS_GIL: "gil_wait",
     ON_CPU: "running",
 }
+_MOST_CAUSES = 2
 _TEXT_GROUPS = 40
 _TEXT_THREADS = 4
 _TEXT_FRAMES = 30
@@ -77,7 +80,10 @@ class Dump:
         self.taken = profile.started
         self.problems = list(profile.problems)
         self.threads: list[Thread] = []
-        self.summary = harmless(opening(list(self._read(profile))))
+        self.pending = list(profile.pending)
+        causes = sorted(unschedulable.find(profile), key=lambda each: -each.figures["seconds"])
+        self._causes = [each.message for each in causes[:_MOST_CAUSES]]
+        self.summary = " ".join([*self._causes, harmless(opening(list(self._read(profile))))])
         groups = [
             group._replace(state=Counter(thread.state for thread in group.threads).most_common(1)[0][0])
             for group in self._groups.values()
@@ -105,6 +111,7 @@ class Dump:
             "states": self.states,
             "flame": self.flame(depth=HTTP_DEPTH),
             "problems": [problem._asdict() for problem in self.problems],
+            "pending": [pending_as_json(work) for work in self.pending],
             "groups": groups,
         }
 
@@ -160,7 +167,8 @@ def whole_report(dump: Dump) -> str:
 def _report(dump: Dump, sections: list[list[str]]) -> str:
     states = ", ".join(f"{count:,} {state}" for state, count in dump.states.items())
     head = [dump.summary, f"Threads: {states or 'none'}."]
-    return join_sections([head, problem_lines(dump.problems), *sections])
+    pending = pending_lines(dump.pending, dump._causes)
+    return join_sections([head, pending, problem_lines(dump.problems), *sections])
 
 
 def _oddest_first(profile: ProfileData, group: Group) -> tuple[bool, bool, int, int, str]:

@@ -9,6 +9,7 @@ from typing import Any
 from coordinator.profile import compare, timerange
 from coordinator.profile.flame import HTTP_DEPTH, Side, flame_nodes, nodes_as_json
 from coordinator.profile.model import ProfileData, Usage
+from coordinator.profile.pending_wording import pending_as_json
 from coordinator.profile.select import select_tracks, weigh_stacks
 from coordinator.report.dump import Dump
 from coordinator.report.exports import find_format, folded, html, speedscope
@@ -102,6 +103,7 @@ def describe(profile: Profile) -> dict[str, Any]:
     return {
         "findings": [vars(finding) for finding in profile.findings],
         "problems": [problem._asdict() for problem in profile.problems],
+        "pending": [pending_as_json(work) for work in profile.pending],
         "vertices": {
             key: {
                 "name": vertex.name,

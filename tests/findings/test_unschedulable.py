@@ -7,7 +7,9 @@ import pytest
 
 from coordinator.profile import file_format
 from coordinator.profile.pending_wording import pending_as_json
+from coordinator.report.dump import Dump
 from coordinator.report.profile import load
+from coordinator.report.queries import describe
 from rayflame_workers.protocol import NO_WAIT, ON_CPU, Wait, Work
 from tests.findings.jobs import RAY_GET
 from tests.support.profiles import batch, frame, profile, row, trace, track
@@ -63,6 +65,8 @@ def test_idle_actors_and_the_line_that_waits():
     )
     assert (first.kind, first.vertex, first.frame, first.line) == ("unschedulable", "(driver)", MAIN.name, 40)
     assert (first.figures["count"], first.figures["holders"]) == (8, 4)
+    assert Dump(made).summary.startswith(first.message)
+    assert "Pending" not in str(made) + str(Dump(made))  # it is said once
 
 
 def test_it_is_said_with_no_samples_at_all():
@@ -175,4 +179,5 @@ def test_pending_work_is_saved_served_and_left_out_of_an_earlier_range(tmp_path)
     assert load(tmp_path / "saved").pending == made.pending != []
     served = json.loads(json.dumps(pending_as_json(made.pending[0])))
     assert (served["holders"][0]["holds"], served["message"][:13]) == ({"CPU": 4}, "8 `featurize`")
+    assert describe(made)["pending"] == Dump(made).as_json()["pending"] == [pending_as_json(made.pending[0])]
     assert (made.between(0, 1).pending, made.between(0, 5).pending) == ([], made.pending)

@@ -124,6 +124,8 @@ def _read_holds(cluster: Cluster, look: Look) -> None:
     asked: set[str] = set()
     for most in (_FIRST_NODES, None):
         wanted = {key for ask in short for key in look.suitable_nodes(ask)[:most]} - asked
+        if not wanted:
+            break
         asked |= wanted
         answers = cluster.occupants([nodes[key] for key in wanted])
         occupants |= {key: answer for key, answer in answers.items() if answer is not None}
