@@ -45,6 +45,7 @@ def wait(ray_waitables, num_returns=1, timeout=10**6):
 """,
     never=never,
 )
+runners = library("asyncio/runners.py", "def run(main): never.get()", never=never)
 core = library("ray/_raylet.py", "async def call(coroutine): await coroutine")
 router = library("ray/serve/_private/router.py", "async def assign_request(self, awaitable): await awaitable")
 graph = library(
@@ -111,6 +112,10 @@ def references():
     first = futures.as_completed([future_of(10), future_of(11)])
     plant("first future", tasks(10, 11, any_one=True), next, first)
     plant("event loop", tasks(13), asyncio.run, result_of(13))
+    loop, main = asyncio.new_event_loop(), result_of(14)
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    asyncio.run_coroutine_threadsafe(main, loop)
+    plant("event loop without frames", tasks(14), runners.run, main)
     plant("own code under a channel", {"kind": "lock"}, graph._read, lambda: never.get())
 
 

@@ -2,12 +2,15 @@
 
 import asyncio
 from dataclasses import replace
+from importlib import import_module
+from importlib.util import find_spec
 
 import pytest
 
 from rayflame_workers.attribution.waits import check_waits
 from rayflame_workers.cpython import ReadError, runtime
 from rayflame_workers.ray_private import waiting
+from tests.support.needs import missing
 from tests.workers.ray_private.test_names import INSTALLED
 
 
@@ -16,7 +19,7 @@ def test_it_passes():
 
 
 def test_it_passes_with_the_event_loop_that_a_worker_has(monkeypatch):
-    uvloop = pytest.importorskip("uvloop")
+    uvloop = import_module("uvloop") if find_spec("uvloop") else missing("no uvloop")
     monkeypatch.setattr(asyncio, "new_event_loop", uvloop.new_event_loop)
     assert check_waits().size == len(waiting.KNOWN_ID)
 

@@ -1,5 +1,6 @@
 """Planted waits of each form, read from another process."""
 
+import random
 import sys
 import time
 from collections import Counter
@@ -9,11 +10,12 @@ import pytest
 
 from rayflame_workers import hook
 from rayflame_workers.attribution.waits import Waits
-from rayflame_workers.cpython import ReadError, Shape
-from rayflame_workers.protocol import Wait
+from rayflame_workers.cpython import Memory, ReadError, Shape
+from rayflame_workers.protocol import Wait, pack_value, unpack_value
 from rayflame_workers.readers.calls import Call
 from rayflame_workers.readers.inside import InsideReader
 from tests.workers.cpython.targets import by_name, main_thread, names_of, read_until
+from tests.workers.cpython.test_corruption import SEEDS, garbage
 
 BYTES_AS_REFERENCE = Shape("ObjectRef", 32, 28)
 
@@ -77,7 +79,8 @@ def test_threads(start, attach, python, scene):
 def test_the_hook_gives_the_same_edges(start, cleanup, python, scene):
     target = start(python, scene, HOOK=hook.__file__)
     report = {name: wait for name, wait in target.report().items() if wait["kind"] != "lock"}
-    for name in ("event loop", "queued", "waitpid"):  # these take a coroutine, C's memory and a system call
+    # These take a coroutine, C's memory or a system call.
+    for name in ("event loop", "event loop without frames", "queued", "waitpid"):
         report.pop(name, None)
     if many := report.get("get of many"):
         many |= {"tasks": many["tasks"][:64] + many["tasks"][-64:], "unread": 10_000 - 128}
@@ -171,3 +174,32 @@ def test_a_blocked_finalizer_makes_no_other_thread_the_collector(start, attach):
     waits = Waits(reader, BYTES_AS_REFERENCE)
     kinds = {wait.kind for _ in samples(reader, waits, 0.1) for wait in of_threads(reader, waits).values()}
     assert "lock" in kinds and "gc" not in kinds
+
+
+@pytest.mark.parametrize("scene", ["references", "children", "threads", "ends", "coroutines"])
+def test_garbage_gives_a_wait_that_can_be_sent_or_none(start, attach, monkeypatch, scene):
+    target = start(sys.executable, scene)
+    report, reader = target.report(), attach(target.pid)
+    assert_all_are_read(reader, report, of_coroutines if scene == "coroutines" else of_threads)
+    tasks = [task for handle in reader.task_handles() if (task := reader.suspended(handle))]
+    true_read, generator = Memory.read, random.Random(scene)
+
+    def read(memory, address, size):
+        data = bytearray(true_read(memory, address, size))
+        if size >= 8 and generator.random() < 0.03:
+            at = 8 * generator.randrange(size // 8)
+            data[at : at + 8] = garbage(
+                generator, address, int.from_bytes(data[at : at + 8], "little"), [address]
+            )
+        return bytes(data)
+
+    monkeypatch.setattr(Memory, "read", read)
+    kinds = set()
+    for _ in range(SEEDS):
+        waits = Waits(reader, BYTES_AS_REFERENCE)
+        seen = [
+            *of_threads(reader, waits).values(),
+            *(waits.of_task(each.address, each.stack) for each in tasks),
+        ]
+        kinds |= {Wait(*wait).kind for wait in unpack_value(pack_value(seen))}
+    assert kinds - {""}

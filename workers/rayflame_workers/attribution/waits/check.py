@@ -82,4 +82,8 @@ async def _of_task(reader: ProcessReader, references: References, reference: obj
     task = asyncio.ensure_future(wait())
     await asyncio.sleep(0)
     futures = Futures(references, Pools(reader, reader.inspector))
-    return conclude(futures.of_task(reader.inspector.value(id(task))))
+    try:
+        return conclude(futures.of_task(reader.inspector.value(id(task))))
+    finally:
+        future.set_result(None)
+        await task

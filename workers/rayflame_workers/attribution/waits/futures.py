@@ -44,14 +44,15 @@ class Futures:
     def of_many(self, futures: Value, any_one: bool = False, timed: bool = False, nesting: int = 0) -> Link:
         count = futures.count()
         links: list[Link] = []
-        looked_at = 0
+        looked_at = followed = 0
         # From the end, since the last are the most likely to be unfinished.
         for future in reversed(futures.items(max(count - _MAX_LOOKED_AT, 0), count)):
-            if len(links) >= _MAX_FOLLOWED:
+            if followed >= _MAX_FOLLOWED:
                 break
             looked_at += 1
             if (link := self.of_future(future, nesting)) != Link():
                 links.append(link)
+                followed += max(len(link.waits) + len(link.children), 1)
         return join(links, any_one and count > 1, timed, count - looked_at)
 
     def of_task(self, task: Value) -> Link:

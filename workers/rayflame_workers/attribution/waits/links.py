@@ -64,7 +64,7 @@ def conclude(link: Link, of_children: Sequence[Wait] = (), unread: int = 0) -> W
 
 def among(kind: str, ids: Iterable[int | None]) -> Link:
     """A wait for one of these children or threads, where it is not known which."""
-    known = tuple(sorted(filter(None, ids)))
+    known = tuple(sorted(each for each in ids if each and 0 < each < 2**31))
     return to(Wait(kind, ids=known, any_one=len(known) > 1)) if known else Link()
 
 

@@ -33,7 +33,7 @@ class References:
 
     def of_list(self, listed: Value, any_one: bool, timed: bool) -> Link:
         count = listed.count()
-        is_cut = count > _ALWAYS_READ and not self.can_afford(count)
+        is_cut = count > _ALWAYS_READ and not self.can_afford(min(count, MAX_ITEMS))
         size = min(count, _ALWAYS_READ if is_cut else MAX_ITEMS)
         # Tasks mostly end in the order given, so the first ends a wait for any, and the last a wait for all.
         start = 0 if any_one else count - size
@@ -45,5 +45,5 @@ class References:
             ]
             ids += [each[waiting.GENERATOR_REFERENCE].payload(self._shape) for each in generators]
         tasks = tuple(sorted(set(map(waiting.task_of, ids)) - {""}))
-        wait = Wait("tasks", "", tasks, (), any_one, timed, unread)
+        wait = Wait("tasks", "", tasks, (), any_one, timed, min(unread, 2**31))
         return Link((wait,) if tasks else (), lasts=not is_cut)
