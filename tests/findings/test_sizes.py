@@ -40,16 +40,16 @@ def test_a_hung_rank(size):
     job = Job(random.Random(size), samples=40)
     for rank in range(size):
         steady(job, LOCK if rank == 5 else GET)
-    assert [(each.kind, each.subtask) for each in alarms(job.profile())][0] == ("stuck", 5)
+    assert next((each.kind, each.subtask) for each in alarms(job.profile())) == ("stuck", 5)
 
 
 def test_a_slow_rank_is_found_behind_many_that_differ_more():
     job = Job(random.Random(0))
     for rank in range(20):  # each waits somewhere of its own, which makes none of them a culprit
         job.add(job.noisy({doing(30 + rank, f"barrier_{rank}", state=0): 9, LOAD: 1}), kind="actor")
-    slow = job.add(job.noisy({COMPUTE: 4, SLOW: 6}), kind="actor")
+    slow = job.add(job.noisy({COMPUTE: 11, SLOW: 9}), kind="actor")
     for _ in range(200):
-        job.add(job.noisy({COMPUTE: 4, GET: 6}), kind="actor")
+        job.add(job.noisy({COMPUTE: 12, GET: 8}), kind="actor")
     assert [each.subtask for each in alarms(job.profile())] == [slow.index]
 
 
