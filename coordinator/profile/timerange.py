@@ -15,7 +15,10 @@ from coordinator.profile.columns import Columns, narrow
 from coordinator.profile.model import Node, ProfileData, Subtask, Track
 from rayflame_workers.protocol import SLOT_SECONDS, Effort, NodeUsage
 
-_SUMMED = ("user", "system", "iowait", "interrupts", "steal", "idle", "bytes_received", "bytes_sent")
+_SUMMED = (
+    *("user", "system", "iowait", "interrupts", "steal", "idle", "bytes_received", "bytes_sent"),
+    *("group_cpu", "quota_periods", "throttled_periods"),
+)
 
 
 def between(profile: ProfileData, start: float, end: float) -> ProfileData:

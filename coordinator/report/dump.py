@@ -16,7 +16,15 @@ from coordinator.profile.stacks import Location
 from coordinator.profile.wording import counted, harmless
 from coordinator.report.dump_sentence import Sighting, opening
 from coordinator.report.summary import join_sections, pending_lines, problem_lines
-from rayflame_workers.protocol import AWAITING, DISK_WAIT, HOLDS_GIL, ON_CPU, STOPPED, WANTS_GIL
+from rayflame_workers.protocol import (
+    AWAITING,
+    DISK_WAIT,
+    HOLDS_GIL,
+    ON_CPU,
+    STATE_UNKNOWN,
+    STOPPED,
+    WANTS_GIL,
+)
 
 # The first bit that is set names the state.
 _STATES = {
@@ -25,6 +33,7 @@ _STATES = {
     DISK_WAIT: "disk_wait",
     WANTS_GIL: "gil_wait",
     ON_CPU: "running",
+    STATE_UNKNOWN: "unknown",
 }
 _MOST_CAUSES = 2
 _TEXT_GROUPS = 40

@@ -1,7 +1,7 @@
 import json
 
 from coordinator.report.dump import Dump, whole_report
-from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, WANTS_GIL, Problem, mark
+from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, STATE_UNKNOWN, WANTS_GIL, Problem, mark
 from tests.findings.jobs import RAY_GET, STEP
 from tests.support.profiles import batch, call, frame, profile, row, task, trace, track
 
@@ -20,6 +20,12 @@ def dump(*tracks):
 
 def ranks(size=8):
     return [waiting(call(rank), CHECKPOINT if rank == 2 else GET) for rank in range(size)]
+
+
+def test_a_thread_without_a_run_state_is_not_said_to_wait():
+    made = dump(track(call(2), row(CHECKPOINT, state=STATE_UNKNOWN)))
+    assert made.states == {"unknown": 1}
+    assert made.summary == "Trainer(rank=2) is in `checkpoint` at train.py:33."
 
 
 def test_the_sentence_says_where_everyone_is_and_who_differs():

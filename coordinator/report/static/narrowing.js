@@ -3,7 +3,10 @@
 import { memo } from "./redraw.js";
 import { atAnyTime, hasRange, inAnyView, timeOf } from "./weights.js";
 
-const NODE_SUMS = ["user", "system", "iowait", "interrupts", "steal", "idle", "bytes_received", "bytes_sent"];
+const NODE_SUMS = [
+  ...["user", "system", "iowait", "interrupts", "steal", "idle", "bytes_received", "bytes_sent"],
+  ...["group_cpu", "quota_periods", "throttled_periods"],
+];
 
 /** Those of the subtasks, attempts or vertices that have a sample there, in whichever view. */
 export function sampledIn(profile, owners, filter) {

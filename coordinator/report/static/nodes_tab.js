@@ -16,7 +16,11 @@ const CPU_KINDS = [
   { key: "steal", label: "Steal", color: "var(--queued)" },
 ];
 
+// Under a limit, as in a pod, the machine's figures are mostly those of other pods.
+const LIMITED_CPU = { key: "group_cpu", label: "Used of the limit", color: "var(--series-1)" };
+
 const allCpu = (stretch) => sum(CPU_KINDS, ({ key }) => stretch[key]) + stretch.idle;
+const capacity = (stretch) => stretch.cpu_limit * stretch.seconds || allCpu(stretch);
 const twoLines = (main, aside) => [h("div", main), h("div.muted.small", aside)];
 
 function summarize(node) {
@@ -29,12 +33,15 @@ function summarize(node) {
   return {
     ...node,
     busy: ratio(
-      total((each) => allCpu(each) - each.idle - each.iowait),
-      total(allCpu),
+      total((each) => (each.cpu_limit ? each.group_cpu : allCpu(each) - each.idle - each.iowait)),
+      total(capacity),
     ),
-    cores: node.usage.at(-1)?.cores ?? 0,
-    memory: Math.max(0, ...node.usage.map((each) => each.memory_used)),
-    memoryTotal: node.usage.at(-1)?.memory_total ?? 0,
+    throttled: ratio(
+      total((each) => each.throttled_periods),
+      total((each) => each.quota_periods),
+    ),
+    last: node.usage.at(-1),
+    memory: Math.max(0, ...node.usage.map((at) => (at.memory_limit ? at.group_memory : at.memory_used))),
     received: perSecond("bytes_received"),
     sent: perSecond("bytes_sent"),
   };
@@ -56,12 +63,7 @@ export function nodesTab({ profile, scope, filter }) {
       value: (node) => node.hostname,
       cell: name,
     },
-    figure(
-      "cpu",
-      "CPU",
-      (node) => node.busy,
-      (node) => twoLines(percent(node.busy), `of ${count(node.cores, "core")}`),
-    ),
+    figure("cpu", "CPU", (node) => node.busy, cpu),
     { title: "CPU over time", class: "chart", cell: cpuChart },
     figure("memory", "Peak memory", (node) => node.memory, memory),
     figure("network", "Network", (node) => node.received + node.sent, network),
@@ -76,7 +78,7 @@ export function nodesTab({ profile, scope, filter }) {
   ];
   return [
     table("Nodes", nodes.map(summarize), columns, "-cpu"),
-    h("div.toolbar.small", h("span.grow"), legend(CPU_KINDS)),
+    h("div.toolbar.small", h("span.grow"), legend([...new Set(nodes.flatMap(nodeKinds))])),
   ];
 }
 
@@ -85,25 +87,38 @@ function name({ node_id: node, hostname }) {
   return twoLines(link(view, { title: "Show this node's samples" }, hostname || "Unnamed"), nodeLink(node));
 }
 
+function cpu({ busy, throttled, last }) {
+  if (!last.cpu_limit) return twoLines(percent(busy), `of ${count(last.cores, "core")}`);
+  const limit = Number(last.cpu_limit.toFixed(2));
+  return [
+    twoLines(percent(busy), `of a limit of ${limit} ${limit === 1 ? "core" : "cores"}`),
+    throttled > 0 && h("div.small", { title: "The periods in which the quota ran out" }, heldBack(throttled)),
+  ];
+}
+
+const heldBack = (share) => `${percent(share)} throttled`;
+const kindsOf = (stretch) => (stretch.cpu_limit ? [LIMITED_CPU] : CPU_KINDS);
+const nodeKinds = (node) => node.usage.flatMap(kindsOf);
+
 function cpuChart({ usage, busy }) {
   const column = (stretch) => {
-    const share = ({ key }) => ratio(stretch[key], allCpu(stretch));
-    const shares = CPU_KINDS.map((kind) => `${kind.label} ${percent(share(kind))}`).join(", ");
+    const share = ({ key }) => Math.min(1, ratio(stretch[key], capacity(stretch)));
+    const kinds = kindsOf(stretch);
+    const shares = kinds.map((kind) => `${kind.label} ${percent(share(kind))}`).join(", ");
     const part = (kind) => h("span", { style: `height:${share(kind) * 100}%;background:${kind.color}` });
     const props = {
       style: `flex-grow:${stretch.seconds * 1000}`,
       title: `Until ${seconds(stretch.end)}: ${shares}`,
     };
-    return h("span", props, CPU_KINDS.toReversed().map(part));
+    return h("span", props, kinds.toReversed().map(part));
   };
   return h("div.columns", { role: "img", "aria-label": `${percent(busy)} busy` }, usage.map(column));
 }
 
-function memory(node) {
-  return twoLines(
-    [bytes(node.memory), meter(ratio(node.memory, node.memoryTotal))],
-    `of ${bytes(node.memoryTotal)}`,
-  );
+function memory({ memory: used, last }) {
+  const most = last.memory_limit || last.memory_total;
+  const limit = last.memory_limit ? "a limit of " : "";
+  return twoLines([bytes(used), meter(ratio(used, most))], `of ${limit}${bytes(most)}`);
 }
 
 const network = ({ received, sent }) => twoLines(`${bytes(received)}/s in`, `${bytes(sent)}/s out`);

@@ -9,14 +9,16 @@ import { chip, legend } from "./widgets.js";
 
 const RUNNING = { label: "On CPU", color: "var(--running)" };
 const WAITING = { label: "Off CPU", color: "var(--waiting)" };
+const UNKNOWN = { label: "State unknown", color: "var(--muted)" };
 
 let drag = null; // `{anchor}`, the column where it began
 
 const columnsOf = memo((profile, tracks, filter, window) => {
-  const [mask, wanted] = profile.views.on_cpu;
+  const isIn = (bits, [mask, wanted]) => (bits & mask) === wanted;
+  const { full, on_cpu: onCpu, off_cpu: offCpu } = profile.views;
   const columns = [];
   const reach = (length) => {
-    while (columns.length < length) columns.push({ running: 0, total: 0 });
+    while (columns.length < length) columns.push({ running: 0, unknown: 0, total: 0 });
   };
   // A window overruns by a moment, which should not cost an empty column.
   reach(Math.max(1, Math.round(window / profile.bucket_seconds)));
@@ -24,7 +26,8 @@ const columnsOf = memo((profile, tracks, filter, window) => {
     const at = Math.floor((slot * profile.slot_seconds) / profile.bucket_seconds);
     reach(at + 1);
     columns[at].total += time;
-    if ((bits & mask) === wanted) columns[at].running += time;
+    if (isIn(bits, onCpu)) columns[at].running += time;
+    else if (isIn(bits, full) && !isIn(bits, offCpu)) columns[at].unknown += time;
   });
   return columns;
 });
@@ -36,6 +39,7 @@ export function timeline({ profile, scope, filter }, window) {
   const first = clamp(Math.floor(filter.from / step));
   const last = clamp(Math.ceil(filter.to / step) - 1);
   const whole = first === 0 && last === columns.length - 1;
+  const kinds = [RUNNING, WAITING, ...(columns.some((column) => column.unknown) ? [UNKNOWN] : [])];
   const tallest = Math.max(1, ...columns.map((column) => column.total));
 
   function selectRange(one, other, gesture = "range") {
@@ -60,12 +64,14 @@ export function timeline({ profile, scope, filter }, window) {
   }
 
   const textOf = (one, other) => rangeText({ from: one * step, to: (other + 1) * step });
-  const column = ({ running, total }, at) => {
+  const column = ({ running, unknown, total }, at) => {
     const part = (time, { color }) =>
       h("span", { style: `height:${(time / tallest) * 100}%;background:${color}` });
-    const title = `${textOf(at, at)}: ${micros(total)}, of which ${micros(running)} on CPU`;
+    const known = unknown < total || !total ? `, of which ${micros(running)} on CPU` : "";
+    const title = `${textOf(at, at)}: ${micros(total)}${known}`;
     const props = { title, class: (at < first || at > last) && "outside" };
-    return h("span", props, part(total - running, WAITING), part(running, RUNNING));
+    const parts = [part(total - running - unknown, WAITING), part(running, RUNNING)];
+    return h("span", props, unknown > 0 && part(unknown, UNKNOWN), parts);
   };
   const props = {
     tabindex: 0,
@@ -95,7 +101,7 @@ export function timeline({ profile, scope, filter }, window) {
       h("span", "0 s"),
       hasRange(filter)
         ? chip(rangeText(filter), { from: null, to: null })
-        : h("span.legend", legend([RUNNING, WAITING]), "Drag to select a range"),
+        : h("span.legend", legend(kinds), "Drag to select a range"),
       h("span", `${columns.length * step} s`),
     ),
   );

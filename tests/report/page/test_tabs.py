@@ -1,8 +1,11 @@
+import re
+
 from playwright.sync_api import expect
 
+from rayflame_workers.protocol import STATE_UNKNOWN
 from tests.report.page import scenes
 from tests.report.page.reading import address, expect_focus, graph, open_tab, press_button, rows, spot
-from tests.support.profiles import batch, profile, row, task, trace, track
+from tests.support.profiles import batch, node_usage, profile, row, task, trace, track
 
 
 def test_a_finding_leads_to_its_subtask_and_frame(page, show):
@@ -62,6 +65,22 @@ def test_nodes_show_their_usage_and_their_own_samples(page, show):
         expect(rows(page, "Nodes").first).to_contain_text(figure)
     page.get_by_role("link", name="beta").click()
     expect_focus(page, ", 100 samples")
+
+
+def test_a_pod_shows_its_own_limits_and_not_the_hosts_figures(page, show):
+    quota = {"cpu_limit": 1.5, "group_cpu": 6.0, "quota_periods": 50, "throttled_periods": 20}
+    pod = node_usage(cores=64, **quota, memory_limit=2**32, group_memory=2**31)
+    show(profile(batch(track(task(0), row(trace("shard"), 100)), usage=pod)), "tab=nodes&from=0&to=1")
+    for figure in ("80.0%of a limit of 1.5 cores", "40.0% throttled", "2.0 GiBof a limit of 4.0 GiB"):
+        expect(rows(page, "Nodes").first).to_contain_text(figure)
+
+
+def test_the_timeline_does_not_call_an_unknown_state_off_cpu(page, show):
+    show(profile(batch(track(task(0), row(trace("shard"), 10, STATE_UNKNOWN)))))
+    expect(page.locator(".timeline")).to_contain_text("State unknown")
+    expect(page.get_by_role("slider").locator("> span").first).not_to_have_attribute(
+        "title", re.compile("CPU")
+    )
 
 
 def test_long_tables_come_a_page_at_a_time_and_sort_as_a_whole(page, show):
