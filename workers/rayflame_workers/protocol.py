@@ -64,6 +64,7 @@ class Selection(NamedTuple):
     attempt: int | None = None
     children: bool = True  # child processes too
     sudo: bool = False  # closed processes too, opened through sudo
+    focus: tuple[str, ...] = ()  # selects nothing. These calls are never folded into a crowd or left out
 
 
 class SampleRequest(NamedTuple):

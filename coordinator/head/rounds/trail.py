@@ -78,13 +78,16 @@ class Trail:
         return work.task_id in self._followed or work.actor_id in self._followed
 
     def _follow(self, task_ids: Iterable[str]) -> None:
-        for task_id in set(task_ids) - self._followed:
+        new = set(task_ids) - self._followed
+        for task_id in new:
             self._followed.update((task_id, actor_of(task_id) or task_id))
             self._jobs.add(job_of(task_id))
-        if self._followed:
-            is_one_job = len(self._jobs) == 1 and (self._target.job_id or not self._target.vertex)
+        if new:
+            target = self._target
+            calls = tuple(filter(actor_of, target.task_ids))
+            is_one_job = len(self._jobs) == 1 and (target.job_id or not target.vertex)
             job_id = next(iter(self._jobs)) if is_one_job else None
-            self.selection = Selection(job_id, children=self._target.children, sudo=self._target.sudo)
+            self.selection = Selection(job_id, children=target.children, sudo=target.sudo, focus=calls)
 
 
 def _only(batch: SampleBatch, chosen: Sequence[int]) -> SampleBatch:

@@ -90,7 +90,7 @@ function content({ summary, states, problems, groups, page }) {
         "div.card",
         narrowed
           ? empty("No match", "No thread or frame shows that.")
-          : empty("No threads", "Nothing was running."),
+          : empty("No threads", "None was found on the nodes that were read."),
       ),
     h(
       "div.stack",

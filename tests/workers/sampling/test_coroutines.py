@@ -53,6 +53,18 @@ def test_a_profile_has_the_odd_call_and_all_the_seconds_of_the_crowd(size):
     assert result.problems.keys() == causes[size]
 
 
+def test_a_call_in_focus_is_not_folded_into_its_crowd():
+    node, coroutines = crowd_of(300)
+    one = coroutines[8][1].task_id
+    plain, focused = node.begin(0.05, 10), node.begin(0.05, 10, Selection(focus=(one,)))
+    node.run()
+    assert [one in {task_id for task_id, _ in each.samples} for each in (plain, focused)] == [
+        False,
+        True,
+    ]
+    assert sum(focused.seconds.values()) == pytest.approx(0.5 * 301)
+
+
 def test_a_dump_that_runs_out_of_time_counts_the_rest_as_not_read():
     node, _ = crowd_of(1000, read_seconds=0.01)
     dump = node.begin(0.05, 1, dump=True)

@@ -131,7 +131,7 @@ class BatchMaker:
             work = self.selected_work(process, ledger)
             if work is None:
                 continue
-            is_exact = request.dump or self._task_ids
+            is_exact = request.dump or self._task_ids or work.task_id in request.selection.focus
             if work.kind in _THREADED_LIBRARIES and ledger.cells and not is_exact:
                 ledger.cells = without_library_waits(ledger.cells)
                 if not ledger.cells:

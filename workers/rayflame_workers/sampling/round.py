@@ -76,6 +76,7 @@ class Round:
         self._named: dict[str | None, set[str]] = {}  # by actor
         for task_id in request.selection.task_ids:
             self._named.setdefault(actor_of(task_id), set()).add(task_id)
+        self._focus = frozenset(request.selection.focus)
         self._budget = Budget(self._clock(), request.cpu_budget)
         self._swept_at = self._cut_at = self._clock()
         self._cut_cpu_seconds = upkeep.process_clock()
@@ -137,7 +138,7 @@ class Round:
             for process in self.wanted:
                 if process not in self._tallies:
                     is_exact = self.request.dump or bool(self._named)
-                    self._tallies[process] = Tally(process, self.request.dump, names_all_calls=is_exact)
+                    self._tallies[process] = Tally(process, self.request.dump, is_exact, self._focus)
 
     def _sweep(self, now: float) -> Steps:
         self._choose()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from rayflame_workers.attribution.process import Process
@@ -61,7 +62,10 @@ class _Run:
 
 
 class Tally:
-    def __init__(self, process: Process, keep_idle: bool, names_all_calls: bool) -> None:
+    def __init__(
+        self, process: Process, keep_idle: bool, names_all_calls: bool, focus: Collection[str] = ()
+    ) -> None:
+        self._focus = frozenset(focus)
         self.process = process
         self.has_remembered = self.has_unread = False  # coroutines; see `Census`
         self._named_calls = sys.maxsize if names_all_calls else NAMED_CALLS
@@ -113,6 +117,10 @@ class Tally:
                 places.setdefault((activity, call.function if call else ""), []).append((owner, wait))
         for (activity, function), owners in places.items():
             named = min(len(owners), self._named_calls) if function else len(owners)
+            if self._focus and named < len(owners):
+                in_focus = [bool(owner.call and owner.call.task_id in self._focus) for owner, _ in owners]
+                owners = [owners[at] for at in sorted(range(len(owners)), key=lambda at: not in_focus[at])]
+                named = max(named, sum(in_focus))
             self._awaiting.update((owner, False, activity, wait) for owner, wait in owners[:named])
             for _, wait in owners[named:]:
                 self._awaiting[owners[0][0], True, activity, _POOLED if wait.tasks else wait] += 1
