@@ -14,7 +14,7 @@ from .awaits import Awaits
 from .calls import CallTree
 from .errors import ReadError
 from .layout import OBJECT_SIZE, OBJECT_TYPE
-from .memory import SPAN, Memory, Witness
+from .memory import SPAN, Memory, Witness, span
 from .objects import Objects
 from .runtime import Runtime
 from .samples import Code
@@ -41,14 +41,15 @@ _TAGGED_INT = 3
 class _Recorder(Memory):
     def __init__(self, memory: Memory) -> None:
         self._fd, self.pid, self._memory = -1, memory.pid, memory
-        self.spans: list[bytes] = []
-        self.contents: list[bytes] = []
+        self.seen: dict[bytes, bytes] | None = None  # by span, while a witness is being made
 
     def read(self, address: int, size: int) -> bytes:
-        data = self._memory.read(address, size)
-        self.spans.append(SPAN.pack(address, size))
-        self.contents.append(data)
-        return data
+        if self.seen is None:
+            return self._memory.read(address, size)
+        where = span(address, size)
+        if where not in self.seen:
+            self.seen[where] = self._memory.read(address, size)
+        return self.seen[where]
 
     def gather(self, spans: bytes, size: int) -> bytes:
         """Not noted: what is read in bulk is immutable, and is reached through what is noted."""
@@ -66,13 +67,14 @@ class Heap:
         self._shapes = shapes_of(runtime.layout)
 
     def witnessed(self, read: Callable[[], _T]) -> tuple[_T, Witness]:
-        """All reading of values happens inside this. A nested call keeps its bytes to itself."""
+        """A nested call keeps its bytes to itself."""
         recorder = self._recorder
-        outer, recorder.spans, recorder.contents = (recorder.spans, recorder.contents), [], []
+        seen: dict[bytes, bytes] = {}
+        outer, recorder.seen = recorder.seen, seen
         try:
-            return read(), Witness(b"".join(recorder.spans), b"".join(recorder.contents))
+            return read(), Witness(b"".join(seen), b"".join(seen.values()))
         finally:
-            recorder.spans, recorder.contents = outer
+            recorder.seen = outer
 
     def holds(self, witness: Witness) -> bool:
         return witness.holds(self._unrecorded)

@@ -33,7 +33,7 @@ class Inspector:
         self._callees = Callees(objects, tree.codes)
 
     def witnessed(self, read: Callable[[], _T]) -> tuple[_T, Witness]:
-        """Values are to be read inside this, which also returns the bytes that they came from."""
+        """The result of reading some values, and the bytes that it came from."""
         return self._heap.witnessed(read)
 
     def holds(self, witness: Witness) -> bool:
