@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from coordinator.findings.finding import Finding
-from coordinator.findings.waiters import Waiters
+from coordinator.findings.waiters import Waiters, dataset_of
 from coordinator.profile import pending
 from coordinator.profile.model import ProfileData
 from coordinator.profile.pending import Holder, Pending
@@ -43,13 +43,17 @@ def _ids(profile: ProfileData, work: Pending) -> set[str]:
         for other in profile.pending
         if other.reason == pending.PLACEMENT_GROUP and set(other.group_ids) <= set(work.group_ids)
     ]
-    return {key for each in (work, *inside) for key in (*each.task_ids, *each.actor_ids)}
+    ids = {key for each in (work, *inside) for key in (*each.task_ids, *each.actor_ids)}
+    # An operator can do without some of its actors, but not without its tasks.
+    return ids | {dataset_of(work.job_id)} if (work.library, work.kind) == ("data", "task") else ids
 
 
 def _cannot_start(work: Pending, blocked: set[str], waiters: Waiters) -> bool:
     def stays(holder: Holder) -> bool:
         if holder.idle:  # as far as Ray knows, but a thread of its own may be at work
-            return waiters.at_work.isdisjoint(holder.ids)
+            return waiters.at_work.isdisjoint(holder.ids + holder.members)
+        if holder.kind == "placement_group":
+            return bool(holder.members) and blocked.issuperset(holder.members)
         return (
             bool(holder.ids) and blocked.issuperset(holder.ids) and _are_all_alike(holder, blocked, waiters)
         )
@@ -68,7 +72,7 @@ def _are_all_alike(holder: Holder, blocked: set[str], waiters: Waiters) -> bool:
 def _finding(profile: ProfileData, work: Pending, waiters: Waiters) -> Finding:
     is_circular = work.reason == pending.RESOURCES_TAKEN and not is_held_idle(work)
     sentences = [pending_message(work, for_good=True)]
-    holders = {key for each in work.holders if not each.idle for key in each.ids}
+    holders = {key for each in work.holders if not each.idle for key in each.ids + each.members}
     ids = _ids(profile, work)
     waiter = waiters.chief(ids, among=holders) or waiters.chief(ids)
     if is_circular:
@@ -77,7 +81,7 @@ def _finding(profile: ProfileData, work: Pending, waiters: Waiters) -> Finding:
         sentences.append(
             f"{waiter.name} waits for {'them' if work.count > 1 else 'it'} in {waiter.place.phrase}."
         )
-    elif waiter := waiters.resting_driver(work.job_id):  # a dataset or a group is awaited through no task
+    elif waiter := waiters.resting_driver(work.job_id):  # a group is awaited through no task
         sentences.append(f"The driver waits in {waiter.place.phrase}.")
     sentences.append(_advice(work, is_circular))
     waited = profile.started + profile.seconds - (work.since or profile.started)

@@ -28,6 +28,8 @@ class Holder(NamedTuple):
     holds: Resources  # in all
     idle: bool  # none of them ran anything when it was looked at
     ids: tuple[str, ...] = ()  # of the first ones: actor ids, task ids or group ids
+    # Of groups: the actors and tasks in them that are at work, or all those of idle ones. Empty if not known.
+    members: tuple[str, ...] = ()
 
 
 class Pending(NamedTuple):

@@ -201,7 +201,7 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("POST", "/api/dump", dump),
     ("POST", "/api/doctor", doctor),
     ("GET", "/api/stats", stats),
-    ("GET", "/jobs/{job_id}/vertices/{vertex}/flamegraph", flink_flamegraph),
+    ("GET", "/jobs/{job_id:[^/]+}/vertices/{vertex}/flamegraph", flink_flamegraph),
 ]
 # Ray's dashboard lets browsers send nothing but GET.
 GET_FORMS: list[tuple[str, str, Handler]] = [

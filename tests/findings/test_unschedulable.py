@@ -92,8 +92,19 @@ def test_a_dataset_is_awaited_through_no_task():
     materialize = frame("Dataset.materialize", "ray/data/dataset.py", kind="ray")
     assert said(of(state, driver(call=materialize)))[0].startswith(
         "2 tasks of the Ray Data operator `ReadRange` cannot start: they want 1 CPU each, and 2 idle `Model` "
-        "actors hold all 4. The driver waits in `Dataset.materialize` at job.py:40."
+        "actors hold all 4. The driver waits for them in `Dataset.materialize` at job.py:40."
     )
+
+
+@pytest.mark.parametrize(("run_state", "is_said"), [(0, True), (ON_CPU, False)])
+def test_a_trainers_group_holds_the_cpus_that_its_dataset_needs(run_state, is_said):
+    state = RayState({"CPU": 2})
+    trainer = state.add_actor("RayTrainWorker", in_group(state.add_group([{"CPU": 2}], ["n0"]), CPU=2))
+    state.submit("_map_task", CPU, name="ReadRange")
+    work = Work(JOB, "train_loop", "train", "", "rank 0", trainer, "e" * 56, 7)
+    reading = trace("train_loop", frame("iter_batches", "ray/data/iterator.py", kind="ray"))
+    made = of(state, driver(), track(work, row(reading, 100, run_state), role="thread"))
+    assert ["rank 0 waits for it in `iter_batches`" in each for each in said(made)] == [True] * is_said
 
 
 def test_an_actor_with_a_thread_at_work_is_not_idle():

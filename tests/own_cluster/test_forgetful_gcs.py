@@ -13,7 +13,7 @@ from tests.support.clusters import free_port, local_cluster, wait_for
 from tests.support.http import Client
 from tests.support.jobs import Gate
 
-SUBMISSION = "Nightly@2"
+SUBMISSION = "Nightly@{2}"
 SCRIPT = """
 import sys, ray
 from tests.support.jobs import Gate, rest

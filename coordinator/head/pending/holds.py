@@ -21,6 +21,7 @@ class Hold(NamedTuple):
     idle: bool
     executed: int  # tasks so far, which tells a pause between calls from rest
     is_passing: bool = False  # a task that waits for no other, so it will end and let go
+    is_settled: bool = True  # of a group: all its members are known, and no other is about to start
 
 
 Holds = dict[str, list[Hold]]  # by node, for the nodes that answered
@@ -41,13 +42,13 @@ def find_holds(
     for group in groups:
         inside = members[group.group_id]
         is_known = group.is_placed and all(node_id in holds for node_id in group.node_ids)
-        idle = is_known and group.group_id not in awaited and not any(each.worker.busy for each in inside)
+        is_settled = is_known and group.group_id not in awaited
+        idle = is_settled and not any(each.worker.busy for each in inside)
         executed = sum(each.executed for each in inside)
+        hold = Hold("placement_group", group.group_id, group.job_id, (), idle, executed, False, is_settled)
         for bundle, host in zip(group.bundles, group.node_ids, strict=True):
             if host in holds:
-                holds[host].append(
-                    Hold("placement_group", group.group_id, group.job_id, bundle.shape, idle, executed)
-                )
+                holds[host].append(hold._replace(shape=bundle.shape))
     return holds
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
-from coordinator.head.pending import fit, holds
+from coordinator.head.pending import fit, holds, shortage
 from coordinator.head.pending.demands import Ask, Demand, Queue, actor_name
 from coordinator.head.pending.holds import Hold
 from coordinator.head.pending.look import Look, Names
@@ -18,7 +19,7 @@ from coordinator.profile.wording import counted
 from rayflame_workers.attribution.naming import call_name
 from rayflame_workers.ray_private.names import TRAIN_WORKER
 from rayflame_workers.ray_private.records import Shape
-from rayflame_workers.ray_private.scheduling import plain_resources
+from rayflame_workers.ray_private.scheduling import group_of, plain_resources
 
 _MOST_IDS = 1000
 _AUTOSCALER_SECONDS = 15.0  # it looks every 5 s, and reports after that
@@ -165,17 +166,17 @@ class _Judge:
     def _find_obstacle(self, ask: Ask) -> _Obstacle:
         look = self._look
         if not look.fits(ask, look.totals):
-            lacking = _lacking(ask, [room.total for room in look.rooms_for(ask).values()])
+            lacking = shortage.lacking(ask, [room.total for room in look.rooms_for(ask).values()])
             free = tuple(plain_resources(lacking.items()).items())
-            return _Obstacle(pending.NO_NODE, free, is_firm=True, detail=_terms(ask, bool(lacking)))
+            return _Obstacle(pending.NO_NODE, free, is_firm=True, detail=shortage.terms(ask, bool(lacking)))
         if look.fits(ask, self._beside_all):
             return _Obstacle(pending.UNKNOWN)
         nodes = look.suitable_nodes(ask)
         known = [key for key in nodes if key in self._holds]
         only_idle = len(known) == len(nodes) and not look.fits(ask, self._beside_idle)
         space = self._beside_idle if only_idle else self._beside_all
-        short = _short(ask, {key: space[key] for key in known})
-        lacking = _lacking(ask, [self._rooms[key].free for key in nodes])
+        short = shortage.short(ask, {key: space[key] for key in known})
+        lacking = shortage.lacking(ask, [self._rooms[key].free for key in nodes])
         partial = f"The holders are those of {len(known):,} of {counted(len(nodes), 'node')}."
         return _Obstacle(
             pending.RESOURCES_TAKEN,
@@ -183,7 +184,7 @@ class _Judge:
             short,
             only_idle,
             only_idle or (len(known) == len(nodes) and self._stayed(short)),
-            " ".join(filter(None, [_terms(ask, bool(lacking)), partial * (len(known) < len(nodes))])),
+            " ".join(filter(None, [shortage.terms(ask, bool(lacking)), partial * (len(known) < len(nodes))])),
         )
 
     def _in_the_way(self, found: holds.Holds, short: frozenset[tuple[str, str]]) -> list[Hold]:
@@ -219,10 +220,30 @@ class _Judge:
                 fit.summed(plain_resources(each.shape).items() for each in same),
                 idle,
                 _first(filter(None, map(self._id, same))),
+                self._members(same) if kind == "placement_group" else (),
             )
             for (job_id, kind, name, idle), same in alike.items()
         ]
         return tuple(sorted(found, key=lambda each: (-sum(each.holds.values()), each[:3])))
+
+    def _members(self, groups: list[Hold]) -> tuple[str, ...]:
+        """All or none, since a part of them proves nothing about the groups."""
+        inside = [
+            each
+            for key in {group.key for group in groups}
+            for each in self._by_group[key]
+            if groups[0].idle or not each.idle
+        ]
+        ids = sorted(filter(None, map(self._id, inside)))
+        is_whole = len(ids) == len(inside) <= _MOST_IDS and all(group.is_settled for group in groups)
+        return tuple(ids) if is_whole else ()
+
+    @cached_property
+    def _by_group(self) -> dict[str | None, list[Hold]]:
+        inside = defaultdict(list)
+        for hold in chain.from_iterable(self._holds.values()):
+            inside[group_of(hold.shape)].append(hold)
+        return inside
 
     def _name(self, hold: Hold) -> str:
         if hold.kind == "placement_group":
@@ -235,49 +256,3 @@ class _Judge:
     def _id(self, hold: Hold) -> str | None:
         task = self._names.tasks.get(hold.key)
         return hold.key if hold.kind != "task" else task.task_id if task else None
-
-
-def _needs_one_node(ask: Ask) -> bool:
-    return len(ask.bundles) == 1 or ask.strategy == "STRICT_PACK"
-
-
-def _lacking(ask: Ask, spaces: list[fit.Amounts]) -> dict[str, float]:
-    """The resources of which there is too little, with how much there is: on the best node, or on all."""
-    found = {}
-    for name, wanted in fit.whole_of(ask).items():
-        amounts = [each.get(name, 0.0) for each in spaces] or [0.0]
-        there = max(amounts) if _needs_one_node(ask) else sum(amounts)
-        if there + fit.SLACK < wanted:
-            found[name] = there
-    return found
-
-
-def _short(ask: Ask, space: dict[str, dict[str, float]]) -> frozenset[tuple[str, str]]:
-    """A group that may spread wants more of a resource on every node, if all together have too little."""
-    overall = () if _needs_one_node(ask) else _lacking(ask, list(space.values()))
-    if overall:
-        return frozenset((node_id, name) for node_id in space for name in overall)
-    wanted = (
-        fit.whole_of(ask).items() if _needs_one_node(ask) else {pair for b in ask.bundles for pair in b.shape}
-    )
-    return frozenset(
-        (node_id, name)
-        for node_id, amounts in space.items()
-        for name, amount in wanted
-        if amounts.get(name, 0.0) + fit.SLACK < amount or not _needs_one_node(ask)
-    )
-
-
-def _terms(ask: Ask, is_short_in_sum: bool) -> str:
-    """What limits the choice of nodes, beside the amounts."""
-    terms = []
-    if labels := sorted({f"{key}={value}" for each in ask.bundles for key, value in each.labels}):
-        terms.append(f"It takes only nodes with the labels {', '.join(labels)}.")
-    if ask.group_id:
-        terms.append("It can use only what its placement group has reserved.")
-    if len(ask.bundles) > 1 and (ask.strategy.startswith("STRICT") or not is_short_in_sum):
-        rules = {"STRICT_PACK": "must share one node", "STRICT_SPREAD": "need a node each"}
-        terms.append(
-            f"Its {len(ask.bundles):,} bundles {rules.get(ask.strategy, 'must each fit on one node')}."
-        )
-    return " ".join(terms)

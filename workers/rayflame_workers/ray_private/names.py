@@ -54,6 +54,7 @@ GROUP_READY_TASK = "bundle_reservation_check_func"  # `PlacementGroup.ready()`, 
 SERVE_REPLICA = re.compile(r"ServeReplica:((?:.*:)?(.+))")
 DATA_ACTOR = re.compile(r"MapWorker\((.*)\)")
 GRAPH_CALL = "__ray_call__"  # the one endless call in which an actor runs its part of a compiled graph
+DATA_PACKAGE = "ray/data/"
 DATA_TASK = "_map_task"
 TRAIN_WORKER = "RayTrainWorker"
 TRAINING_THREAD = re.compile(r"TrainingThread\((.*)\)")
