@@ -55,13 +55,14 @@ def test_a_profile_has_the_odd_call_and_all_the_seconds_of_the_crowd(size):
 
 def test_a_call_in_focus_is_not_folded_into_its_crowd():
     node, coroutines = crowd_of(300)
-    one = coroutines[8][1].task_id
-    plain, focused = node.begin(0.05, 10), node.begin(0.05, 10, Selection(focus=(one,)))
+    plain = node.begin(0.05, 10)
     node.run()
-    assert [one in {task_id for task_id, _ in each.samples} for each in (plain, focused)] == [
-        False,
-        True,
-    ]
+    folded = min(
+        {call.task_id for _, call in coroutines.values()} - {task_id for task_id, _ in plain.samples}
+    )
+    focused = node.begin(0.05, 10, Selection(focus=(folded,)))
+    node.run()
+    assert focused.samples[folded, "sleep"] == 10
     assert sum(focused.seconds.values()) == pytest.approx(0.5 * 301)
 
 
