@@ -35,15 +35,16 @@ class _Tree:
     def __init__(self, folded: Mapping[VertexKey, int]) -> None:
         self.tracks: list[Track] = []
         self._folded = folded
-        self._numbers: dict[tuple[str, TrackId], int] = {}
+        self._numbers: dict[tuple[str, int], int] = {}
         self._vertices: dict[VertexKey, tuple[Vertex, dict[str, Subtask]]] = {}
         self._attempts: dict[tuple[int, str, int | None, str], Attempt] = {}
         self._known: dict[tuple[int, str, int, int, str, str], int] = {}
 
     def number(self, node_id: str, identity: TrackId) -> int:
-        number = self._numbers.get((node_id, identity))
+        key = (node_id, id(identity))  # a stream's batches share the object, which is slow to hash
+        number = self._numbers.get(key)
         if number is None:
-            number = self._numbers[node_id, identity] = self._place(node_id, identity)
+            number = self._numbers[key] = self._place(node_id, identity)
         return number
 
     def keyed_vertices(self) -> dict[str, Vertex]:
