@@ -129,7 +129,9 @@ def test_indexes_stay_while_a_subtask_runs_and_are_reused_after():
         vertex = profile(batch(*[track(task(n), row(trace("f"))) for n in numbers])).vertices["shard"]
         gone = {task(n).task_id for n in ended}
         numbering.assign(vertex, gone)
-        return [subtask.index for subtask in vertex.subtasks]
+        found = {subtask.task_id: subtask.index for subtask in vertex.subtasks}
+        assert list(found.values()) == sorted(found.values())
+        return [found[task(n).task_id] for n in numbers]
 
     assert indexes([1, 2, 3]) == [0, 1, 2]
     assert indexes([3]) == [2]
