@@ -8,7 +8,9 @@ from dataclasses import replace
 
 from coordinator.findings import (
     blocked_event_loop,
+    bottleneck,
     cpu_starved,
+    deadlock,
     gil_contention,
     hotspot,
     overdue,
@@ -36,12 +38,14 @@ def find(profile: ProfileData) -> list[Finding]:
     still = _worst(stuck.find(survey))
     # One that used no CPU at all is surely hung. Otherwise, that it is slow is the safer thing to say first.
     return [
+        *_worst(deadlock.find(profile)),
         *_worst(unschedulable.find(profile)),
         *(each for each in still if not each.figures["cpu_seconds"]),
         *_worst(stragglers),
         *(each for each in still if each.figures["cpu_seconds"]),
         *_worst(_joined(blocked_event_loop.find(survey), "subtask")),
         *_worst(_joined(gil_contention.find(survey), "subtask")),
+        *_worst(bottleneck.find(survey)),
         *_worst(_joined(cpu_starved.find(survey), "node")),
         *_worst(hotspot.find(survey), _MOST_HOTSPOTS),
     ]

@@ -27,11 +27,13 @@ def _judge(survey: Survey, strands: list[Strand]) -> Finding | None:
     holders: Counter[tuple[Activity, Place]] = Counter()
     functions: Counter[int] = Counter()
     waiters: set[int] = set()
-    waited = 0
+    waited = collected = 0
     for activity, _, track in strands:
-        for stack, state, _, _, micros in track:
+        for (stack, state, _, _, micros), wait in zip(track, track.rows.wait.tolist(), strict=True):
             place = survey.places[stack]
-            if state & HOLDS_GIL:
+            if survey.profile.columns.waits[wait].kind == "gc":
+                collected += micros
+            elif state & HOLDS_GIL:
                 holders[activity, place] += micros
                 functions[place.path[-1].frame] += micros
             elif state & WANTS_GIL and place.is_own:
@@ -39,7 +41,7 @@ def _judge(survey: Survey, strands: list[Strand]) -> Finding | None:
                 waiters.add(track.tid)
     held = holders.total()
     least = max(_LEAST_WAITING * held, _LEAST_WINDOW_SHARE * survey.profile.seconds * 1e6)
-    if not held or waited < least:
+    if held <= collected or waited < least:  # the collector is a `bottleneck`
         return None
     activity, place = max(holders, key=lambda each: (functions[each[1].path[-1].frame], holders[each]))
     share = functions[place.path[-1].frame] / held

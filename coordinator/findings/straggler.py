@@ -23,6 +23,7 @@ from coordinator.findings.survey import Activity, Survey
 from coordinator.profile.columns import Array
 from coordinator.profile.places import Place, Wait
 from coordinator.profile.stacks import Location
+from coordinator.profile.waits.wording import doing
 from coordinator.profile.wording import counted
 
 KINDS = ("task", "actor", "data", "train")  # replicas and trials are meant to differ
@@ -55,6 +56,8 @@ def advice(activity: Activity) -> str:
     if not activity.has_run_state:
         return "Look there for skewed input, a slow path, I/O or a lock."
     if 2 * activity.blocked > activity.samples:
+        if wait := activity.wait:
+            return f"It mostly {doing(wait)}."
         return "It is mostly off CPU: look there for I/O, a sleep or a lock."
     if _is_starved(activity):
         return "It is mostly ready to run, but waits for a core more than it gets one."

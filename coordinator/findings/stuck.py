@@ -15,6 +15,7 @@ from coordinator.findings.finding import Finding
 from coordinator.findings.peers import Team, listed, most_outliers, side_by_side
 from coordinator.findings.survey import Activity, Survey
 from coordinator.profile.places import Place, Wait
+from coordinator.profile.waits.wording import doing
 from coordinator.profile.wording import counted, duration
 
 _KINDS = ("task", "actor", "data", "train", "tune")
@@ -87,7 +88,8 @@ def _judge(
     if not odd.has_run_state:
         message += "Look there for a lock, for I/O without a timeout, or for a loop that does not end."
     elif is_blocked:
-        message += "It is off CPU: look there for a lock, or for I/O without a timeout."
+        unknown = "is off CPU: look there for a lock, or for I/O without a timeout"
+        message += f"It {doing(wait) if (wait := odd.wait) else unknown}."
     else:
         message += "It is running: one long call, or a loop that does not end."
     if len(there) > 1:

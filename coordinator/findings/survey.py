@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from coordinator.findings.finding import Finding
+from coordinator.findings.spots import Spots
 from coordinator.profile.columns import Array, Rows, total
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex
 from coordinator.profile.places import Place
 from coordinator.profile.stacks import Location
 from coordinator.profile.wording import harmless, subtask_name
-from rayflame_workers.protocol import AWAITING, IN_LOOP, ON_CPU, SLOT_SECONDS, STATE_UNKNOWN, WANTS_GIL
+from rayflame_workers.protocol import AWAITING, IN_LOOP, ON_CPU, SLOT_SECONDS, STATE_UNKNOWN, WANTS_GIL, Wait
 
 ACTIVE = ON_CPU | WANTS_GIL  # a thread with neither bit is blocked, or its state is unknown
 
@@ -55,6 +56,17 @@ class Activity:
         return self.survey.places_of([self])
 
     @property
+    def wait(self) -> Wait | None:
+        """What it was in for most of its samples, if one thing is known."""
+        waits = self.survey.profile.columns.waits
+        samples: Counter[Wait] = Counter()
+        for rows in (track.rows for track in self.subtask.tracks if track.role == "task"):
+            for at, count in zip(rows.wait.tolist(), rows.samples.tolist(), strict=True):
+                samples[Wait(waits[at].kind, waits[at].detail)] += count
+        known = [wait for wait, count in samples.most_common() if wait.kind and 2 * count > self.blocked > 0]
+        return known[0] if known else None
+
+    @property
     def call_seconds(self) -> list[float]:
         """As sampled, for each attempt."""
         seconds = self.survey.work_seconds
@@ -89,6 +101,8 @@ class Survey:
         # By vertex, in microseconds: where any thread ran, and where the work itself was blocked.
         self.running: dict[str, Counter[Place]] = {}
         self.blocked: dict[str, Counter[Place]] = {}
+        self.suspended: dict[str, Counter[Place]] = {}  # where its calls awaited
+        self._collects = np.array([wait.kind == "gc" for wait in profile.columns.waits])
         self._sums = _TrackSums(len(owners.tracks))
         for position, key in enumerate(profile.vertices):
             self._read(key, np.flatnonzero(owners.vertex == position))
@@ -98,6 +112,10 @@ class Survey:
         for activity in self._all:
             if activity.samples and not activity.subtask.folded:  # so without Ray's own work, too
                 self.activities[activity.key].append(activity)
+
+    @cached_property
+    def spots(self) -> Spots:
+        return Spots(self.profile)
 
     @cached_property
     def gil_waits(self) -> Counter[Process]:
@@ -138,14 +156,16 @@ class Survey:
 
     def _read(self, key: str, numbers: Array) -> None:
         size = len(self.places.all)
-        running, blocked = np.zeros((2, size), np.int64)
+        running, blocked, suspended = np.zeros((3, size), np.int64)
         for tracks, rows in self.profile.columns.chunks(numbers):
             places, is_own = self.places.numbers[rows.stack], self.places.are_own[rows.stack]
             counts, is_active = self._counts(tracks, rows), rows.state & ACTIVE != 0
-            running += total(places, rows.micros * (is_own & is_active), size)
+            running += total(places, rows.micros * (is_own & is_active & ~self._collects[rows.wait]), size)
             blocked += total(places, rows.micros * (counts & ~is_active & (rows.state != AWAITING)), size)
+            suspended += total(places, rows.micros * (counts & (rows.state == AWAITING)), size)
             self._sums.add(tracks, rows, places, is_own, counts)
         self.running[key], self.blocked[key] = self.places.named(running), self.places.named(blocked)
+        self.suspended[key] = self.places.named(suspended)
 
     def _activities(self) -> list[Activity]:
         sums, profile, owner, size = self._sums, self.profile, self.owners.subtask, len(self.owners.subtasks)

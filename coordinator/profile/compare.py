@@ -16,6 +16,7 @@ from coordinator.profile.select import (
     in_view,
     parse_view,
     select_tracks,
+    viewed,
     weigh_stacks,
 )
 from coordinator.profile.stacks import StackTable
@@ -49,6 +50,7 @@ def functions(
     profile: ProfileData, vertex: str | None = None, subtask: int | None = None, view: str = "full"
 ) -> list[FunctionTime]:
     """Most self time first."""
+    profile = viewed(profile, view)
     table, size = profile.stacks, len(profile.stacks.frames)
     stacks, samples, micros = weigh_stacks(select_tracks(profile, vertex, subtask), view)
     paths = table.paths(stacks)
@@ -73,7 +75,7 @@ def spread(
     profile: ProfileData, frame: str, vertex: str | None = None, view: str = "full"
 ) -> list[SubtaskTime]:
     """Every subtask of `vertex`, or of each vertex that has the frame. Most time first."""
-    view = parse_view(view)
+    profile, view = viewed(profile, view), parse_view(view)
     wanted = _find_frames(profile.stacks, frame)
     only = None if vertex is None else find_vertex(profile, vertex)
     table, columns = profile.stacks, profile.columns
@@ -104,6 +106,7 @@ def diff(
     """`profile` against an earlier one."""
     if not isinstance(baseline, ProfileData):
         raise ValueError(f"baseline must be a profile, not {baseline!r}. Open a file with coordinator.load.")
+    profile, baseline = viewed(profile, view), viewed(baseline, view)
     ours = weigh_stacks(select_tracks(profile, vertex), view)
     theirs = weigh_stacks(select_tracks(baseline, _same_vertex(profile, baseline, vertex)), view)
     old = baseline.stacks
@@ -113,6 +116,7 @@ def diff(
 
 def diff_subtask(profile: ProfileData, vertex: str, subtask: int, view: str = "full") -> list[Side]:
     """One subtask, with the rest of its vertex as the baseline."""
+    profile = viewed(profile, view)
     owner = find_vertex(profile, vertex)
     one = find_subtask(owner, subtask)
     rest = [track for peer in owner.subtasks if peer is not one for track in peer.tracks]

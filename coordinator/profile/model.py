@@ -6,9 +6,10 @@ subtask or a vertex is a sum over tracks, so the levels cannot disagree.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from rayflame_workers.protocol import SLOT_SECONDS, Effort, NodeUsage, Problem
 Row = tuple[int, int, int, int, int]  # stack, state, slot, count, microseconds
 
 _NOTHING = Columns()
+_T = TypeVar("_T")
 
 
 @dataclass(slots=True)
@@ -230,6 +232,32 @@ class ProfileData:
     @cached_property
     def owners(self) -> Owners:
         return Owners(self.vertices)
+
+    def derived(self, make: Callable[[ProfileData], _T]) -> _T:
+        """`make(self)`, worked out once. Ask only when the profile is complete."""
+        if make not in self._derived:
+            self._derived[make] = make(self)
+        found: _T = self._derived[make]
+        return found
+
+    @cached_property
+    def _derived(self) -> dict[object, Any]:
+        return {}
+
+    def with_columns(self, columns: Columns) -> ProfileData:
+        """A copy whose tracks have other rows."""
+
+        def moved(tracks: list[Track]) -> list[Track]:
+            return [replace(track, columns=columns) for track in tracks]
+
+        def subtask(own: Subtask) -> Subtask:
+            attempts = [replace(each, tracks=moved(each.tracks)) for each in own.attempts]
+            return replace(own, attempts=attempts, unattributed=moved(own.unattributed))
+
+        vertices = {
+            key: replace(v, subtasks=list(map(subtask, v.subtasks))) for key, v in self.vertices.items()
+        }
+        return replace(self, columns=columns, vertices=vertices)
 
     def adopt(self, columns: Columns, tracks: Sequence[Track]) -> None:
         """Makes `tracks`, which are all of this profile's, the views of `columns` in that order."""

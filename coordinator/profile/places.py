@@ -99,6 +99,19 @@ class Place:
         waits = [_wait_of(self.table.frames[at.frame]) for at in self.path]
         return self.path[: waits.index(Wait.PEERS, 1)] if Wait.PEERS in waits[1:] else ()
 
+    @property
+    def meets_peers(self) -> bool:
+        """Whether a name says that it is in a collective or at a barrier."""
+        frames = [
+            self.table.frames[frame] for frame in (*(self.frames - {self.path[0].frame}), *self.outside)
+        ]
+        return any(_wait_of(frame) is Wait.PEERS and frame.file != names.API_FILE for frame in frames)
+
+    @property
+    def holds_callers(self) -> bool:
+        """Whether it looks like the method of an actor at which others meet."""
+        return self.call.endswith(("Event.wait", "Condition.wait")) or _wait_of(self.frame) is Wait.PEERS
+
     def waits_for(self, unlike: Place | None = None) -> Wait:
         """Own frames that `unlike` has too say nothing, and neither does the name of the task itself."""
         shared = unlike.frames if unlike else {self.path[0].frame}

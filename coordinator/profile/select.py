@@ -9,6 +9,7 @@ import numpy as np
 
 from coordinator.profile.columns import Array, Rows, total
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex, numbers_of
+from coordinator.profile.waits.critical import critical_path
 from coordinator.request.errors import TargetNotFound
 from coordinator.request.suggestions import match_name, nearest_names
 from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, STATE_UNKNOWN
@@ -20,6 +21,7 @@ VIEWS = {
     "off_cpu": (AWAITING | ON_CPU | STATE_UNKNOWN, 0),
     "gil": (AWAITING | HOLDS_GIL, HOLDS_GIL),
     "awaiting": (AWAITING, AWAITING),
+    "critical": (0, 0),  # of the profile that `viewed` gives
 }
 
 
@@ -28,6 +30,12 @@ def parse_view(view: object) -> str:
     if name not in VIEWS:
         raise ValueError(f"view must be one of {', '.join(VIEWS)}, not {view!r}.")
     return name
+
+
+def viewed(profile: ProfileData, view: object) -> ProfileData:
+    """The profile that has the rows of that view."""
+    is_critical = parse_view(view) == "critical" and not profile.stacks.is_folded
+    return critical_path(profile).view if is_critical else profile
 
 
 def find_vertex(profile: ProfileData, name: str) -> Vertex:
@@ -72,7 +80,7 @@ def select_tracks(
         return owner.tracks
     if attempt not in owner.attempts:
         raise ValueError(f"attempt must be one of the `attempts` of subtask {subtask}, not {attempt!r}.")
-    return attempt.tracks
+    return owner.attempts[owner.attempts.index(attempt)].tracks
 
 
 class Weights(NamedTuple):

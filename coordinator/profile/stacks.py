@@ -51,16 +51,17 @@ class StackTable:
     frames: list[Frame] = field(default_factory=list)
     locations: list[Location] = field(default_factory=list)
     stacks: list[tuple[int, ...]] = field(default_factory=list)  # indexes into `locations`, root first
-    _shown: dict[int, tuple[int, ...]] = field(default_factory=dict, repr=False)
+    is_folded: bool = False  # the stacks are as they are to be shown
+    _shown: dict[int, tuple[int, ...]] = field(default_factory=dict, repr=False, init=False)
 
     def copy(self) -> StackTable:
         """Safe while another thread adds to the table, since what a stack needs is added before it."""
         stacks, locations = list(self.stacks), list(self.locations)
-        return StackTable(list(self.frames), locations, stacks)
+        return StackTable(list(self.frames), locations, stacks, self.is_folded)
 
     def path(self, stack: int, ray_frames: bool = False) -> tuple[int, ...]:
         """Location indexes, root first, never empty. Without `ray_frames`, it begins at the user's code."""
-        if ray_frames:
+        if ray_frames or self.is_folded:
             return self.stacks[stack]
         if stack not in self._shown:
             self._shown[stack] = self._fold(self.stacks[stack])

@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from coordinator.findings import unschedulable
+from coordinator.findings import deadlock, unschedulable
 from coordinator.profile.flame import HTTP_DEPTH, Tree, flame_tree
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track
 from coordinator.profile.pending_wording import pending_as_json
 from coordinator.profile.select import weigh_stacks
 from coordinator.profile.stacks import Location
 from coordinator.profile.wording import counted, harmless
+from coordinator.report.chains import chain_lines
 from coordinator.report.dump_sentence import Sighting, opening
 from coordinator.report.summary import join_sections, pending_lines, problem_lines
 from rayflame_workers.protocol import (
@@ -90,7 +91,9 @@ class Dump:
         self.problems = list(profile.problems)
         self.threads: list[Thread] = []
         self.pending = list(profile.pending)
-        causes = sorted(unschedulable.find(profile), key=lambda each: -each.figures["seconds"])
+        blocked = sorted(unschedulable.find(profile), key=lambda each: -each.figures["seconds"])
+        self._findings = causes = [*deadlock.find(profile), *blocked]
+        self._chains = chain_lines(profile, "Waits")
         self._causes = [each.message for each in causes[:_MOST_CAUSES]]
         self.summary = " ".join([*self._causes, harmless(opening(list(self._read(profile))))])
         groups = [
@@ -177,7 +180,7 @@ def _report(dump: Dump, sections: list[list[str]]) -> str:
     states = ", ".join(f"{count:,} {state}" for state, count in dump.states.items())
     head = [dump.summary, f"Threads: {states or 'none'}."]
     pending = pending_lines(dump.pending, dump._causes)
-    return join_sections([head, pending, problem_lines(dump.problems), *sections])
+    return join_sections([head, dump._chains, pending, problem_lines(dump.problems), *sections])
 
 
 def _oddest_first(profile: ProfileData, group: Group) -> tuple[bool, bool, int, int, str]:

@@ -11,7 +11,7 @@ from coordinator.findings import Finding, find
 from coordinator.profile import compare, file_format, timerange
 from coordinator.profile.flame import Tree, flame_nodes, flame_tree, nest
 from coordinator.profile.model import Attempt, ProfileData
-from coordinator.profile.select import select_tracks, weigh_stacks
+from coordinator.profile.select import select_tracks, viewed, weigh_stacks
 from coordinator.profile.wording import counted, duration, harmless
 from coordinator.report.summary import summarise
 from coordinator.request.errors import UnreadableProfile
@@ -44,8 +44,9 @@ class Profile(ProfileData):
 
         Siblings with less than `min_share` of the time become one mark, so every total stays exact.
         """
-        weights = weigh_stacks(select_tracks(self, vertex, subtask, attempt), view)
-        return flame_tree(self.stacks, weights, ray_frames, min_share=parse_share("min_share", min_share))
+        shown = viewed(self, view)
+        weights = weigh_stacks(select_tracks(shown, vertex, subtask, attempt), view)
+        return flame_tree(shown.stacks, weights, ray_frames, min_share=parse_share("min_share", min_share))
 
     def functions(
         self, vertex: str | None = None, subtask: int | None = None, view: str = "full"

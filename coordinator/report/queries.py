@@ -10,7 +10,7 @@ from coordinator.profile import compare, timerange
 from coordinator.profile.flame import HTTP_DEPTH, Side, flame_nodes, nodes_as_json
 from coordinator.profile.model import ProfileData, Usage
 from coordinator.profile.pending_wording import pending_as_json
-from coordinator.profile.select import select_tracks, weigh_stacks
+from coordinator.profile.select import select_tracks, viewed, weigh_stacks
 from coordinator.report.dump import Dump
 from coordinator.report.exports import find_format, folded, html, speedscope
 from coordinator.report.profile import Profile
@@ -31,6 +31,7 @@ def tree(
     ray_frames: bool = False,
     min_share: float = 0.0,
 ) -> bytes:
+    profile = viewed(profile, view)
     weights = weigh_stacks(select_tracks(profile, vertex, subtask), view)
     return nodes_as_json(flame_nodes([Side(profile.stacks, weights)], ray_frames, HTTP_DEPTH, min_share))
 

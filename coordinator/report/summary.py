@@ -11,6 +11,7 @@ from coordinator.profile.model import ProfileData, Vertex
 from coordinator.profile.pending import UNKNOWN, Pending
 from coordinator.profile.pending_wording import pending_message
 from coordinator.profile.wording import counted, duration, harmless
+from coordinator.report.chains import chain_lines
 from rayflame_workers.protocol import Effort, Problem
 
 _MOST_VERTICES = 20
@@ -24,6 +25,7 @@ def summarise(profile: ProfileData, findings: Sequence[Finding]) -> str:
         ["Findings", *(f"  {each.kind}: {each.message}" for each in findings)]
         if findings
         else ["No findings."],
+        chain_lines(profile, "Critical path"),
         pending_lines(profile.pending, [each.message for each in findings]),
         problem_lines(profile.problems),
         _vertex_lines(profile),

@@ -50,7 +50,7 @@ def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
         "interval": profile.interval,
         "bucket_seconds": profile.bucket_seconds,
         "slot_seconds": SLOT_SECONDS,
-        "views": VIEWS,
+        "views": {name: bits for name, bits in VIEWS.items() if name != "critical"},
         "pruned": is_pruned and {"min_share": _MIN_SHARE, "mark": PRUNED_MARK.name},
         "findings": [described(profile, each) for each in findings],
         "problems": [problem._asdict() for problem in profile.problems],

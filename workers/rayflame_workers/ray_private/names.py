@@ -9,6 +9,9 @@ from __future__ import annotations
 import re
 
 PACKAGE = "ray/"
+SERVE_PACKAGE = "ray/serve/"
+DATA_PACKAGE = "ray/data/"
+RUNNER_PACKAGES = ("ray/train/", "ray/tune/")  # their drivers poll the workers
 API_FILE = "ray/_private/worker.py"  # has `get`, `wait` and `put`
 PLAIN_METHOD_FILE = "ray/_private/async_compat.py"  # puts an async actor's plain `def` on its loop
 
@@ -54,6 +57,7 @@ GROUP_READY_TASK = "bundle_reservation_check_func"  # `PlacementGroup.ready()`, 
 SERVE_REPLICA = re.compile(r"ServeReplica:((?:.*:)?(.+))")
 DATA_ACTOR = re.compile(r"MapWorker\((.*)\)")
 GRAPH_CALL = "__ray_call__"  # the one endless call in which an actor runs its part of a compiled graph
+SERVE_PACKAGE = "ray/serve/"
 DATA_PACKAGE = "ray/data/"
 DATA_TASK = "_map_task"
 TRAIN_WORKER = "RayTrainWorker"

@@ -1,0 +1,248 @@
+"""Follows the window's time from each job's root through its waits, a level at a time.
+
+Time is never made or lost: what enters a level ends there or goes on to the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from coordinator.profile.columns import Array, spans
+from coordinator.profile.waits.presence import Lens, Presence
+from coordinator.profile.waits.routes import OVERHEAD, Routes
+from rayflame_workers.protocol import Frame, mark
+
+DEADLOCK = mark("deadlock")
+COLLECTOR = mark("garbage collector")
+CUT = mark("further waits cut")
+
+_MOST_LEVELS = 32
+_PARTS = 50_000  # of the window. Time that would be spread more thinly goes to an even draw of its takers
+_LEAST_CHAIN = 1e-4  # of the window
+_COVERED = 0.8  # of a wait. Above this, what its tasks do not account for is sampling noise
+_EARLY_WEIGHT = 1e-6
+_HELPERS = ("", "child", "thread")
+
+
+class Link(NamedTuple):
+    """One step of a chain of waits: a stack of a vertex, or a mark."""
+
+    parent: int  # -1 at a job's root, which is neither
+    vertex: int
+    stack: int = -1
+    helper: str = ""  # child or thread, if the stack is of one
+    mark: Frame | None = None
+
+
+class Time(NamedTuple):
+    """Pieces of time, each with the chain that led to it and the row that it was last at."""
+
+    link: Array
+    step: Array
+    micros: Array
+    track: Array
+    state: Array
+    wait: Array
+
+    def at(self, which: Array) -> Time:
+        return Time._make(column[which] for column in self)
+
+
+def _joined(parts: list[Time]) -> Time:
+    empty = Time._make(np.zeros(0, np.int64) for _ in Time._fields)
+    return Time._make(map(np.concatenate, zip(empty, *parts, strict=True)))
+
+
+class Flow:
+    def __init__(self, presence: Presence, deadlocked: Collection[int]) -> None:
+        """`deadlocked` are the tracks on a cycle."""
+        self.links: list[Link] = []
+        self._presence = presence
+        self._routes = Routes(presence)
+        self._numbers: dict[Link, int] = {}
+        self._deadlocked = np.array(list(deadlocked), np.int64)
+        self._window = float(presence.micros.sum())
+        roles = [track.role for track in presence.owners.tracks]
+        self._helpers = np.array(
+            [_HELPERS.index(role) if role in _HELPERS else 0 for role in roles], np.int64
+        )
+        self._ended: list[Time] = []
+        time, routes = self._roots()
+        for _ in range(_MOST_LEVELS):
+            if len(routes):
+                time, routes = self._go_on(self._at_rows(*self._at_tracks(time, routes)))
+        self._end(time, CUT)
+        self.ends = _joined(self._ended)
+
+    def chain(self, link: int) -> list[Link]:
+        """From the job's root down to `link`."""
+        chain = [self.links[link]]
+        while chain[-1].parent >= 0:
+            chain.append(self.links[chain[-1].parent])
+        return chain[::-1]
+
+    def _roots(self) -> tuple[Time, Array]:
+        presence, roots = self._presence, self._routes.roots()
+        routes, tracks = np.repeat(np.array(roots, np.int64).reshape(-1, 2), presence.steps, axis=0).T
+        links = [self._link(Link(-1, int(presence.owners.vertex[track]))) for _, track in roots]
+        steps = np.tile(np.arange(presence.steps), len(roots))
+        micros, nothing = presence.micros[steps] / (len(roots) or 1), np.zeros_like(steps)
+        return Time(
+            np.repeat(np.array(links, np.int64), presence.steps), steps, micros, tracks, nothing, nothing
+        ), routes
+
+    def _at_tracks(self, time: Time, routes: Array) -> tuple[Time, Array]:
+        """Hands the time to the first group of its route that has someone there. Also returns the lenses."""
+        used, routes = np.unique(routes, return_inverse=True)
+        own = [self._routes.all[route] for route in used.tolist()]
+        groups, there = np.full(len(routes), -1), np.zeros(len(routes))
+        for choice in range(max(len(route.groups) for route in own)):
+            offered = np.array([(*route.groups[choice:], -1)[0] for route in own])[routes]
+            open_ = np.flatnonzero((groups < 0) & (offered >= 0))
+            members = _Members(self._presence, self._routes, offered[open_], time.step[open_])
+            there[open_] = members.totals[members.which]
+            groups[open_] = np.where(there[open_] > 0, offered[open_], -1)
+        for route in np.unique(routes[groups < 0]).tolist() if (groups < 0).any() else ():
+            self._end(time.at((groups < 0) & (routes == route)), own[route].otherwise)
+        found = groups >= 0
+        through_ray = np.array([route.through_ray for route in own])[routes]
+        time = self._without_overhead(time.at(found), groups[found], there[found], through_ray[found])
+        return self._share_out(time, groups[found])
+
+    def _without_overhead(self, time: Time, groups: Array, there: Array, through_ray: Array) -> Time:
+        """Where a line waits far longer than its tasks run, the rest is Ray's."""
+        _, firsts = np.unique(np.stack([time.link, groups, time.step]), axis=1, return_index=True)
+        ran = np.bincount(time.link[firsts], there[firsts], len(self.links))
+        covered = ran[time.link] / np.bincount(time.link, time.micros, len(self.links))[time.link]
+        kept = np.where(through_ray & (covered < _COVERED), covered, 1.0)
+        self._end(time._replace(micros=time.micros * (1 - kept)).at(kept < 1), OVERHEAD)
+        return time._replace(micros=time.micros * kept)
+
+    def _share_out(self, time: Time, groups: Array) -> tuple[Time, Array]:
+        all_groups = self._routes.groups
+        keys, which = np.unique(np.stack([time.link, groups, time.step]), axis=1, return_inverse=True)
+        (links, groups, steps), micros = keys, np.bincount(which.ravel(), time.micros, keys.shape[1])
+        links = np.array(
+            [
+                self._marked(link, all_groups[group].mark)
+                for link, group in zip(links.tolist(), groups.tolist(), strict=True)
+            ],
+            np.int64,
+        )
+        members = _Members(self._presence, self._routes, groups, steps)
+        sources, takers, parts = members.draw(np.ceil(micros / self._window * _PARTS).astype(np.int64))
+        nothing = np.zeros_like(sources)
+        shared = Time(
+            links[sources], steps[sources], micros[sources] * parts, members.tracks[takers], nothing, nothing
+        )
+        return shared, members.lenses[takers]
+
+    def _at_rows(self, time: Time, lenses: Array) -> Iterator[tuple[Time, Array]]:
+        """Spreads each track's time over its rows in that step. Also gives their routes."""
+        presence = self._presence
+        for lens in map(Lens, np.unique(lenses).tolist()):
+            own = time.at(lenses == lens)
+            own = own.at(np.argsort(own.track * presence.steps + own.step))
+            cells = own.track * presence.steps + own.step
+            for tracks, rows in presence.profile.columns.chunks(np.unique(own.track)):
+                steps = presence.step_of(rows)
+                firsts, ends = (
+                    np.searchsorted(cells, tracks * presence.steps + steps, side)
+                    for side in ("left", "right")
+                )
+                counts = (ends - firsts) * (presence.in_lens(tracks, rows, lens) & (rows.micros > 0))
+                taken, sources = np.repeat(np.arange(rows.size), counts), spans(firsts, counts)
+                tracks, steps, rows = tracks[taken], steps[taken], rows.at(taken)
+                micros = own.micros[sources] * rows.micros / presence.time(lens, tracks, steps)
+                links = self._stack_links(own.link[sources], tracks, rows.stack)
+                yield (
+                    Time(links, steps, micros, tracks, rows.state, rows.wait),
+                    self._routes.of(tracks, steps, rows),
+                )
+
+    def _go_on(self, pieces: Iterator[tuple[Time, Array]]) -> tuple[Time, Array]:
+        """Ends what ends at its row, and returns the rest."""
+        listed = list(pieces)
+        time = _joined([each for each, _ in listed])
+        routes = np.concatenate([np.zeros(0, np.int64), *(each for _, each in listed)])
+        collects = np.array([wait.kind == "gc" for wait in self._presence.profile.columns.waits])[time.wait]
+        self._end(time.at(collects), COLLECTOR)
+        self._end(time.at((routes < 0) & ~collects), None)
+        going = (routes >= 0) & ~collects
+        repeats = [link for link in np.unique(time.link[going]).tolist() if self._has_come_round(link)]
+        closes = going & np.isin(time.link, repeats) & np.isin(time.track, self._deadlocked)
+        self._end(time.at(closes), DEADLOCK)
+        is_thin = (
+            np.bincount(time.link, time.micros, len(self.links))[time.link] < _LEAST_CHAIN * self._window
+        )
+        self._end(time.at(going & ~closes & is_thin), CUT)
+        going &= ~closes & ~is_thin
+        return time.at(going), routes[going]
+
+    def _has_come_round(self, link: int) -> bool:
+        *above, last = self.chain(link)
+        return any(each[1:] == last[1:] for each in above)
+
+    def _end(self, time: Time, last: Frame | None) -> None:
+        links, which = np.unique(time.link, return_inverse=True)
+        marked = np.array([self._marked(link, last) for link in links.tolist()], np.int64)
+        self._ended.append(time._replace(link=marked[which]))
+
+    def _stack_links(self, parents: Array, tracks: Array, stacks: Array) -> Array:
+        profile = self._presence.profile
+        sizes = len(self.links), len(profile.vertices), len(profile.stacks.stacks), len(_HELPERS)
+        packed = np.ravel_multi_index(
+            (parents, profile.owners.vertex[tracks], stacks, self._helpers[tracks]), sizes
+        )
+        keys, which = np.unique(packed, return_inverse=True)
+        fields = zip(*(each.tolist() for each in np.unravel_index(keys, sizes)), strict=True)
+        links = [
+            self._link(Link(parent, vertex, stack, _HELPERS[role])) for parent, vertex, stack, role in fields
+        ]
+        return np.array(links, np.int64)[which]
+
+    def _marked(self, link: int, last: Frame | None) -> int:
+        return self._link(Link(link, self.links[link].vertex, mark=last)) if last else link
+
+    def _link(self, link: Link) -> int:
+        if link not in self._numbers:
+            self._numbers[link] = len(self.links)
+            self.links.append(link)
+        return self._numbers[link]
+
+
+class _Members:
+    """The tracks of some groups in some steps, each with its weight. Equal pairs are listed once."""
+
+    def __init__(self, presence: Presence, routes: Routes, groups: Array, steps: Array) -> None:
+        pairs, self.which = np.unique(groups * presence.steps + steps, return_inverse=True)
+        used, groups = np.unique(pairs // presence.steps, return_inverse=True)
+        own = [routes.groups[group] for group in used.tolist()]
+        sizes = np.array([len(group.tracks) for group in own], np.int64)
+        listed = np.fromiter((track for group in own for track in group.tracks), np.int64)
+        tracks = listed[spans((np.cumsum(sizes) - sizes)[groups], sizes[groups])]
+        owners = np.repeat(np.arange(len(pairs)), sizes[groups])
+        lenses = np.array([group.lens for group in own], np.int64)[groups][owners]
+        steps = (pairs % presence.steps)[owners]
+        micros = presence.time(lenses, tracks, steps)
+        self.totals = np.bincount(owners, micros, len(pairs))
+        there = micros > 0
+        self.tracks, self.lenses, self._owners = tracks[there], lenses[there], owners[there]
+        weights = micros[there] * np.where(presence.is_early(self.tracks, steps[there]), _EARLY_WEIGHT, 1.0)
+        self._parts = weights / np.bincount(self._owners, weights, len(pairs))[self._owners]
+
+    def draw(self, most: Array) -> tuple[Array, Array, Array]:
+        """For each of the pairs as given, at most `most` takers: the pair, the member, and its part."""
+        counts = np.bincount(self._owners, minlength=len(self.totals))
+        firsts, counts = (np.cumsum(counts) - counts)[self.which], counts[self.which]
+        sizes = np.clip(most, 1, counts)
+        sources = np.repeat(np.arange(len(sizes)), sizes)
+        takers, is_drawn = spans(firsts, sizes), (sizes < counts)[sources]
+        # Each pair's parts sum to 1, so pair number n covers n to n + 1 of the running sum.
+        points = self.which[sources] + (takers - firsts[sources] + sources * 0.618034 % 1) / sizes[sources]
+        drawn = np.searchsorted(np.cumsum(self._parts), points, "right")
+        takers = np.where(is_drawn, np.clip(drawn, firsts[sources], (firsts + counts - 1)[sources]), takers)
+        return sources, takers, np.where(is_drawn, 1 / sizes[sources], self._parts[takers])

@@ -1,0 +1,198 @@
+"""Who was there in each step of the window, and what each row's thread was waiting for."""
+
+from __future__ import annotations
+
+import math
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from coordinator.profile.columns import Array, Rows
+from coordinator.profile.model import ProfileData
+from coordinator.profile.places import Place, Wait
+from rayflame_workers import protocol
+from rayflame_workers.protocol import AWAITING, ON_CPU, SLOT_SECONDS, WANTS_GIL
+from rayflame_workers.ray_private import names
+
+_MOST_CELLS = 2**21  # tracks times steps; past that the steps are longer
+_AS_LITTLE = 0.15  # of a step: peers that wait within this of the least are all the last to arrive
+_PARKED = 0.9  # of a call's time
+
+
+class Lead(IntEnum):
+    """Where a row's time goes next."""
+
+    NOWHERE = 0
+    TASKS = 1
+    HELPERS = 2  # children or threads
+    DEPLOYMENT = 3
+    JOB = 4  # to the job's work, with no reference to say which
+    DATA = 5  # to Ray Data's operators
+    COLLECTOR = 6  # to the garbage collector, if that has the GIL
+    PEERS = 7
+    CHILDREN = 8  # with nothing to say which
+
+
+class Lens(IntEnum):
+    """The rows of a track that time can go to."""
+
+    ALL = 0
+    WORK = 1  # the user's code, unless it waits for input or for other tasks
+    COLLECTOR = 2
+
+
+_PARENTS = ("torch/utils/data/", "multiprocessing/", "subprocess.py")  # these wait for children
+_LEADS = {"tasks": Lead.TASKS, "child": Lead.HELPERS, "thread": Lead.HELPERS, "deployment": Lead.DEPLOYMENT}
+
+
+class Presence:
+    def __init__(self, profile: ProfileData) -> None:
+        self.profile = profile
+        self.owners = owners = profile.owners
+        # A step must hold a sample or two of every node, also of one that has lowered its rate.
+        spacing = max([profile.interval, *(1 / node.rate for node in profile.nodes.values() if node.rate)])
+        window = max(profile.seconds, profile.interval)
+        least = max(2 * spacing, window * len(owners.tracks) / _MOST_CELLS)
+        step = profile.bucket_seconds * math.ceil(least / profile.bucket_seconds)
+        self.slots = round(step / SLOT_SECONDS)  # in a step
+        edges = np.r_[np.arange(max(round(window / step), 1)) * step, window]
+        self.micros = np.diff(edges) * 1e6  # of each step
+        self.steps = len(self.micros)
+        waits, places = profile.columns.waits, profile.places
+        self._wait_leads = np.array([_lead_seen(wait) for wait in waits], np.int8)
+        self._collects = np.array([wait.kind == "gc" for wait in waits])
+        self._on_channel = np.array([wait.kind == "channel" for wait in waits])
+        self._is_vague = np.array([wait.kind in ("", "lock", "sleep", "pipe", "c_call") for wait in waits])
+        self._place_leads = np.array([_lead_of(place) for place in places.all], np.int8)[places.numbers]
+        self._takes_input = np.array([p.waits_for() is Wait.INPUT for p in places.all], bool)[places.numbers]
+        self._meets = np.array([place.meets_peers for place in places.all], bool)[places.numbers]
+        self._reduces = np.array([p.call.endswith(".backward") for p in places.all], bool)[places.numbers]
+        self.is_work = np.array([track.role in ("task", "remainder") for track in owners.tracks], bool)
+        teams: dict[tuple[str, str], int] = {}
+        keys = [
+            (v.job_id, v.name.rpartition(".")[0] if v.kind == "actor" else k)
+            for k, v in profile.vertices.items()
+        ]
+        self.team = np.array([teams.setdefault(key, len(teams)) for key in keys], np.int64)[owners.vertex]
+        # Microseconds, by track and step: in each lens, and then with peers.
+        self._sums = np.zeros((len(Lens) + 1, len(owners.tracks) * self.steps), np.float32)
+        for tracks, rows in profile.columns.chunks():
+            cells = (tracks - tracks[0]) * self.steps + self.step_of(rows)
+            masks = [
+                *(self.in_lens(tracks, rows, lens) for lens in Lens),
+                self.is_with_peers(rows) & self.is_work[tracks],
+            ]
+            for sums, mask in zip(self._sums, masks, strict=True):
+                own = np.bincount(cells, rows.micros * mask)
+                sums[tracks[0] * self.steps :][: len(own)] = own
+
+    def step_of(self, rows: Rows) -> Array:
+        steps: Array = np.minimum(rows.slot.astype(np.int64) // self.slots, self.steps - 1)
+        return steps
+
+    def time(self, lens: Array | int, tracks: Array, steps: Array) -> Array:
+        """Microseconds."""
+        found: Array = self._sums[lens, tracks * self.steps + steps].astype(float)
+        return found
+
+    @cached_property
+    def spans(self) -> tuple[Array, Array]:
+        """Each track's first and last step."""
+        is_there = self._sums[Lens.ALL].reshape(-1, self.steps) > 0
+        return is_there.argmax(axis=1), self.steps - 1 - is_there[:, ::-1].argmax(axis=1)
+
+    def in_lens(self, tracks: Array, rows: Rows, lens: Lens) -> Array:
+        chosen: Array = np.ones(rows.size, bool)
+        if lens is Lens.COLLECTOR:
+            chosen = self._collects[rows.wait]
+        elif lens is Lens.WORK:
+            leads = self.leads(rows)
+            has_helpers = np.isin(leads, (Lead.HELPERS, Lead.CHILDREN)) & self.is_work[tracks]
+            is_idle = self._takes_input[rows.stack] & ~has_helpers
+            for_others = np.isin(leads, (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA))
+            chosen = (
+                self.profile.places.are_own[rows.stack] & ~is_idle & (~for_others | self.is_with_peers(rows))
+            )
+        return chosen
+
+    def leads(self, rows: Rows) -> Array:
+        """What can be observed goes before what a name suggests. Peers are for `is_early` to say."""
+        is_active = rows.state & (ON_CPU | WANTS_GIL) != 0
+        leads = np.where(self._is_vague[rows.wait] & ~is_active, self._place_leads[rows.stack], Lead.NOWHERE)
+        leads = np.where(rows.state & WANTS_GIL, Lead.COLLECTOR, leads)
+        leads = np.where(self._on_channel[rows.wait], Lead.JOB, leads)
+        observed = self._wait_leads[rows.wait]
+        return np.where(observed, observed, leads)
+
+    def is_with_peers(self, rows: Rows) -> Array:
+        """In a collective or at a barrier, be it asleep or spinning. DDP reduces inside `backward`."""
+        reduces = self._reduces[rows.stack] & (rows.state & (ON_CPU | WANTS_GIL) == 0)
+        meets: Array = self._meets[rows.stack] | reduces | self._is_meeting[rows.wait]
+        return meets
+
+    def is_early(self, tracks: Array, steps: Array) -> Array:
+        """Whether a peer waited clearly less for the others in that step, and so kept this one waiting."""
+        early: Array = self._early[self._members[tracks], steps]
+        return early
+
+    @cached_property
+    def _members(self) -> Array:
+        """Each track's member of a team: an actor, whichever method it runs, or else a subtask."""
+        numbers: dict[tuple[str, str], int] = {}
+        keys = [
+            (each.actor_id or "", "" if each.actor_id else key + each.key)
+            for key, _, each in self.owners.subtasks
+        ]
+        return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)[
+            self.owners.subtask
+        ]
+
+    @cached_property
+    def _early(self) -> Array:
+        size = int(self._members.max()) + 1
+        meeting, working = np.zeros((2, size, self.steps), np.float32)
+        if not self._sums[-1].any():
+            return np.zeros(meeting.shape, bool)
+        np.add.at(meeting, self._members, self._sums[-1].reshape(-1, self.steps))
+        np.add.at(
+            working, self._members[self.is_work], self._sums[Lens.WORK].reshape(-1, self.steps)[self.is_work]
+        )
+        teams = np.zeros(size, np.int64)
+        teams[self._members[self.is_work]] = self.team[self.is_work]
+        least = np.full((int(self.team.max()) + 1, self.steps), np.inf, np.float32)
+        np.minimum.at(least, teams, np.where(working > 0, meeting, np.inf))
+        early: Array = meeting > least[teams] + _AS_LITTLE * self.micros
+        return early
+
+    @cached_property
+    def _is_meeting(self) -> Array:
+        """By wait: it is for calls that only wait for an event, as an actor that serves as a barrier does."""
+        profile, places = self.profile, self.profile.places
+        if not any(wait.tasks for wait in profile.columns.waits):
+            return np.zeros(len(profile.columns.waits), bool)
+        rows, micros = profile.columns.rows, profile.columns.rows.micros
+        names_a_wait = np.array([place.holds_callers for place in places.all], bool)[places.numbers]
+        is_parked = names_a_wait[rows.stack] & self._is_vague[rows.wait] & np.isin(rows.state, (0, AWAITING))
+        parked = profile.columns.per_track(micros * is_parked) > _PARKED * profile.columns.per_track(micros)
+        attempts, subtasks = self.owners.attempts, self.owners.subtasks
+        calls = {
+            attempts[attempt].task_id
+            for attempt, subtask in zip(self.owners.attempt[parked], self.owners.subtask[parked], strict=True)
+            if attempt >= 0 and subtasks[subtask][2].actor_id
+        }
+        return np.array([bool(wait.tasks) and calls.issuperset(wait.tasks) for wait in profile.columns.waits])
+
+
+def _lead_seen(wait: protocol.Wait) -> Lead:
+    return Lead.CHILDREN if wait.kind == "child" and not wait.ids else _LEADS.get(wait.kind, Lead.NOWHERE)
+
+
+def _lead_of(place: Place) -> Lead:
+    """For a thread that is blocked there, with no reference in sight."""
+    called = place.table.frames[place.outside[0]].file if place.outside else ""
+    if called.startswith(names.DATA_PACKAGE):
+        return Lead.DATA
+    if place.call in ("ray.get", "ray.wait") or called.startswith(names.RUNNER_PACKAGES):
+        return Lead.JOB
+    return Lead.CHILDREN if called.startswith(_PARENTS) else Lead.NOWHERE
