@@ -11,13 +11,14 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
+from functools import cache
 from typing import Any
 
 import psutil
 import ray
 
 from rayflame_workers import hook
-from rayflame_workers.ray_private import own_job
+from rayflame_workers.ray_private import names, own_job
 
 _FIELD = "worker_process_setup_hook"
 # Ray replaces a callable hook by its name.
@@ -46,9 +47,11 @@ def runtime_env(base: Mapping[str, Any] | None = None) -> dict[str, Any]:
 
 
 def open_driver(always: bool = False) -> None:
-    """Ray runs no setup hook in a driver. If the job asked for ours, this makes up for that."""
-    if always or _is_ours(ray.get_runtime_context().runtime_env.get(_FIELD)):
-        hook.install(_raylet_pid(ray.get_runtime_context().get_node_id()))
+    """Ray runs no setup hook in a driver. If the job or its node asked for ours, this makes up for that."""
+    context = ray.get_runtime_context()
+    raylet_pid, has_setting = _raylet(context.get_node_id())
+    if always or has_setting or _is_ours(context.runtime_env.get(_FIELD)):
+        hook.install(raylet_pid)
 
 
 def _obstacle(env: dict[str, Any], submitted: dict[str, Any]) -> str | None:
@@ -86,9 +89,14 @@ def _chained(source: str, theirs: Callable[[], object] | str | None) -> Callable
     return rayflame_hook
 
 
-def _raylet_pid(node_id: str) -> int | None:
+@cache
+def _raylet(node_id: str) -> tuple[int | None, bool]:
+    """Its pid, and whether it was started with the cluster's setting."""
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            if process.name() == "raylet" and f"--node_id={node_id}" in process.cmdline():
-                return process.pid
-    return None
+            if process.name() == names.RAYLET and f"--node_id={node_id}" in process.cmdline():
+                with suppress(psutil.AccessDenied):
+                    modules = process.environ().get(names.PRELOAD_VARIABLE, "").split(",")
+                    return process.pid, f"{hook.__package__}.preload" in modules
+                return process.pid, False
+    return None, False
