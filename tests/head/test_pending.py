@@ -12,7 +12,7 @@ from coordinator.head.targets.plan import Plan
 from coordinator.profile.pending_wording import pending_message
 from rayflame_workers.protocol import NAMESPACE, Selection
 from rayflame_workers.ray_private.cluster import NoAnswer
-from rayflame_workers.ray_private.records import JobRecord, Needs, shape_of
+from rayflame_workers.ray_private.records import JobRecord, Needs, creation_task_of, shape_of
 from rayflame_workers.ray_private.scheduling import Autoscaler, Room
 from tests.support.ray_state import JOB, THEN, RayState, in_group, pending_in
 
@@ -205,6 +205,24 @@ def test_the_other_reasons():
         "2 `reduce` tasks wait for their arguments.",
         "1 `pinned` task has not started, and Ray does not say why.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("stage", "is_queued", "reason"),
+    [
+        ("placing", True, "no_node"),
+        ("arguments", True, "argument"),
+        ("", True, "no_node"),
+        ("", False, "argument"),
+    ],
+)
+def test_an_actor_that_the_gcs_calls_unready_may_have_its_arguments(stage, is_queued, reason):
+    state = RayState()
+    task_id = creation_task_of(state.add_actor("Model", GPU, node=None, state="DEPENDENCIES_UNREADY"))
+    state.task_table[task_id] = state.task_table[task_id]._replace(stage=stage)
+    capacity = state.capacity()._replace(queued=frozenset([shape_of(GPU)] * is_queued))
+    state.capacity = lambda: capacity
+    assert [each.reason for each in pending_in(state)] == [reason]
 
 
 def test_what_is_not_pending():

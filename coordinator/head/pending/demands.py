@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.records import (
     ActorRecord,
     Needs,
+    Shape,
     TaskRecord,
     actor_of,
     creation_task_of,
@@ -76,6 +77,7 @@ def sort_demands(
     unplaced: Mapping[str, ActorRecord],
     callees: Mapping[str, ActorRecord],
     groups: Iterable[GroupRecord],
+    queued: Container[Shape],
     job_id: str | None,
 ) -> dict[Demand, Queue]:
     """`unplaced` are the actors without a worker, and `callees` all the user's actors that have calls."""
@@ -101,7 +103,9 @@ def sort_demands(
     for actor in unplaced.values():
         task_id = creation_task_of(actor.actor_id)
         creation = unfinished.tasks.get(task_id, TaskRecord(task_id, 0, "PENDING"))
-        is_unready = actor.state == "DEPENDENCIES_UNREADY" and creation.stage != "placing"
+        # The GCS also gives this state to actors that have their arguments and wait for room.
+        seems_unready = actor.state == "DEPENDENCIES_UNREADY" and actor.needs.shape not in queued
+        is_unready = creation.stage == "arguments" if creation.stage else seems_unready
         reason = pending.ARGUMENT if is_unready else None
         demand = Demand(job_of(actor.actor_id), "actor", actor_name(actor), reason, Ask((actor.needs,)))
         if name := library_name(actor):

@@ -87,7 +87,9 @@ def take_look(cluster: Cluster, job_id: str | None) -> Look:
         for actor in waiting
         if not actor.worker_id and is_users(actor, jobs) and job_id in (None, job_of(actor.actor_id))
     }
-    queues = sort_demands(unfinished, unplaced, _callees(cluster, unfinished, jobs), groups, job_id)
+    queues = sort_demands(
+        unfinished, unplaced, _callees(cluster, unfinished, jobs), groups, capacity.queued, job_id
+    )
     look = Look(queues, {group.group_id: group for group in groups}, capacity)
     _read_holds(cluster, look)
     return look
