@@ -58,13 +58,15 @@ def test_the_stages_of_a_compiled_graph_wait_on_their_channels(gate):
     @ray.remote(num_cpus=0, resources={"node0": 1})
     class Stage:
         def forward(self, gate):
-            rest(gate)
+            if gate:
+                rest(gate)
             return gate
 
     with InputNode() as source:
         first, second = Stage.remote(), Stage.remote()
         graph = second.forward.bind(first.forward.bind(source)).experimental_compile()
     try:
+        assert ray.get(graph.execute(None), timeout=60) is None  # both stages have started
         _result = graph.execute(gate)
         gate.wait_for_arrivals(1)
         profile = coordinator.profile_cluster(10, 0.02)

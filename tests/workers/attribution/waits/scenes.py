@@ -121,7 +121,8 @@ def references():
 
 def stage():
     methods = [Holder(method_name=name) for name in ("forward", "backward", "forward")]
-    plant("stage", {"kind": "channel"}, graph.do_exec_tasks, methods, never.get)
+    read = functools.partial(ray.get_objects, [ref(1, 100_000_001)])
+    plant("stage", {"kind": "channel"}, graph.do_exec_tasks, methods, read)
 
 
 def children():

@@ -127,13 +127,13 @@ class Site(NamedTuple):
 @lru_cache(maxsize=2**13)
 def site_of(stack: Stack) -> Site:
     codes = [] if stack.cut else [code for code, _ in reversed(stack.frames)]  # the leaf first
+    if _is_on_channel(codes):
+        return Site(on_channel=True)
     places = list(map(place_of, codes[: len(_IDLE_LOOP)]))
     if places == _IDLE_LOOP:
         return Site(codes[len(places) - 1], _event_loop, is_plumbing=True)
     if places and places[0] in _LEAF_RULES:
         return Site(codes[0], _LEAF_RULES[places[0]], is_plumbing=True)
-    if _is_on_channel(codes):
-        return Site(on_channel=True)
     site = Site(is_plumbing=places[:2] == _IDLE_LOOP[:2])
     # The outermost rule knows best, as long as only the standard library lies between it and the leaf.
     for code in codes:
