@@ -114,9 +114,18 @@ def _changes(tree: Tree) -> list[tuple[str, str, str, str]]:
 @output.format_option
 @click.option("--from", "start", metavar="TIME", help="Keep only what lies after this time of the window.")
 @click.option("--to", "end", metavar="TIME", help="Keep only what lies before this time of the window.")
+@click.option(
+    "--view", "view_name", metavar="VIEW", default="full", help=f"{', '.join(VIEWS)}.  [default: full]"
+)
 @address_option
 def export(
-    source: str, path: str | None, format_name: str | None, start: str | None, end: str | None, address: str
+    source: str,
+    path: str | None,
+    format_name: str | None,
+    start: str | None,
+    end: str | None,
+    view_name: str,
+    address: str,
 ) -> None:
     """Write a profile in another format. SOURCE is a file, or an id from `rayflame list --profiles`.
 
@@ -125,20 +134,22 @@ def export(
       rayflame export train.rayflame -o train.speedscope.json
       rayflame export train.rayflame -f folded | flamegraph.pl > train.svg
       rayflame export train.rayflame --from 10m --to 12m -o slow-part.html
+      rayflame export train.rayflame --view critical -o elapsed.folded
     """
     to_file = path not in (None, "-")
     if not (to_file or format_name):
         raise ValueError("Give --output or --format.")
     chosen = output.check_output(path, format_name) if path and to_file else find_format(format_name)
+    render = chosen.in_view(view_name)
     profile = _open(source, address)
     if start or end:
         first = parsing.parse_seconds("--from", start, may_be_zero=True) if start else 0.0
         profile = profile.between(first, parsing.parse_seconds("--to", end) if end else profile.seconds)
     if path and to_file:
-        profile.save(path, chosen.name)
+        profile.save(path, chosen.name, view=view_name)
         output.note(f"Saved {path}")
     else:
-        click.echo(chosen.render(profile), nl=False)
+        click.echo(render(profile), nl=False)
 
 
 def _open(source: str, address: str) -> Profile:

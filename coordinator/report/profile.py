@@ -70,11 +70,11 @@ class Profile(ProfileData):
         """The part from `start` to `end` seconds into the window, widened to whole time buckets."""
         return self._of(timerange.between(self, start, end))
 
-    def save(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+    def save(self, path: str | os.PathLike[str], format: str | None = None, *, view: str = "full") -> None:
         """Writes `rayflame`, `html`, `folded`, `speedscope`, `pprof` or `chrome`, by name or extension."""
         from coordinator.report import exports
 
-        exports.save(self, path, format)
+        exports.save(self, path, format, view)
 
     def __str__(self) -> str:
         return summarise(self, self.findings)

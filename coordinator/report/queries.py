@@ -12,7 +12,7 @@ from coordinator.profile.model import ProfileData, Usage
 from coordinator.profile.pending_wording import pending_as_json
 from coordinator.profile.select import select_tracks, viewed, weigh_stacks
 from coordinator.report.dump import Dump
-from coordinator.report.exports import find_format, folded, html, speedscope
+from coordinator.report.exports import find_format, html
 from coordinator.report.profile import Profile
 from coordinator.report.viewer_data import viewer_data, viewer_dump, viewer_pairing
 
@@ -39,7 +39,7 @@ def tree(
 def export(
     profile: ProfileData,
     format: str,
-    view: str | None = None,
+    view: str = "full",
     start: float = 0.0,
     end: float | None = None,
     baseline: ProfileData | None = None,
@@ -48,13 +48,12 @@ def export(
     if start or end:
         profile = timerange.between(profile, start, end or math.inf)
         baseline = baseline and timerange.between(baseline, start, end or math.inf)
-    if format == "html":
-        return html.render(profile, baseline, fragment)
+    if format == "html" and (baseline or fragment):
+        # Of two equal keys in an address, the later one counts.
+        return html.render(profile, baseline, f"view={view}&" * (view != "full") + fragment)
     if baseline or fragment:
         raise ValueError(f"against and fragment are for the format html, not {format}.")
-    if view is None:
-        return find_format(format).render(profile)
-    return {"folded": folded.render, "speedscope": speedscope.render}[format](profile, view)
+    return find_format(format).in_view(view)(profile)
 
 
 def functions(

@@ -104,7 +104,7 @@ async def cpu_profile(request: web.Request) -> web.Response:
     body = await coordinator.call(
         CoordinatorCalls.query,
         profile_id,
-        partial(queries.export, format=_FORMATS[asked], view=None if is_page else view),
+        partial(queries.export, format=_FORMATS[asked], view="full" if is_page else view),
     )
     content_type = "text/html" if is_page else "text/plain"
     return web.Response(body=body, content_type=content_type, charset="utf-8", headers=headers)

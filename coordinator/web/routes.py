@@ -124,7 +124,7 @@ def _query(answer: Callable[..., bytes], *allowed: str, required: str | None = N
 
 
 async def export(request: web.Request) -> web.Response:
-    given = options(request, "format", "start", "end", "against", "fragment")
+    given = options(request, "format", "view", "start", "end", "against", "fragment")
     chosen, name = find_format(given.pop("format", "rayflame")), profile_id(request)
     baseline = given.pop("against", None)
     query = partial(queries.export, format=chosen.name, **given)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from coordinator.profile import file_format
 from coordinator.profile.atomic import write_atomically
 from coordinator.profile.model import ProfileData
+from coordinator.profile.select import parse_view
 from coordinator.report.exports import chrome, folded, html, pprof, speedscope
 
 
@@ -18,16 +19,27 @@ class Format(NamedTuple):
     extension: str  # with its dot
     content_type: str
     render: Callable[[ProfileData], bytes]
+    render_view: Callable[[ProfileData, str], bytes] | None = None
+
+    def in_view(self, view: object) -> Callable[[ProfileData], bytes]:
+        """Refuses at once a view that the format cannot hold."""
+        name, render_view = parse_view(view), self.render_view
+        if name == "full":
+            return self.render
+        if render_view is None:
+            able = ", ".join(each.name for each in FORMATS.values() if each.render_view)
+            raise ValueError(f"The format {self.name} cannot hold the view {name} alone. These can: {able}.")
+        return lambda profile: render_view(profile, name)
 
 
 FORMATS = {
     each.name: each
     for each in (
         Format("rayflame", ".rayflame", "application/octet-stream", file_format.encode),
-        Format("html", ".html", "text/html", html.render),
-        Format("folded", ".folded", "text/plain", folded.render),
-        Format("speedscope", ".speedscope.json", "application/json", speedscope.render),
-        Format("pprof", ".pb.gz", "application/octet-stream", pprof.render),
+        Format("html", ".html", "text/html", html.render, html.render_view),
+        Format("folded", ".folded", "text/plain", folded.render, folded.render),
+        Format("speedscope", ".speedscope.json", "application/json", speedscope.render, speedscope.render),
+        Format("pprof", ".pb.gz", "application/octet-stream", pprof.render, pprof.render),
         Format("chrome", ".trace.json", "application/json", chrome.render),
     )
 }
@@ -53,12 +65,14 @@ def find_format(name: object) -> Format:
     return found
 
 
-def save(profile: ProfileData, path: str | os.PathLike[str], format: str | None = None) -> None:
+def save(
+    profile: ProfileData, path: str | os.PathLike[str], format: str | None = None, view: str = "full"
+) -> None:
     """Without a `format`, the extension of `path` decides."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise ValueError(f"path must be a file name, not {path!r}.")
     target = Path(path).expanduser()
-    write_atomically(target, choose_format(target, format).render(profile))
+    write_atomically(target, choose_format(target, format).in_view(view)(profile))
 
 
 def choose_format(path: Path, name: str | None) -> Format:

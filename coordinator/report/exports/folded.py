@@ -6,13 +6,14 @@ import re
 from collections import Counter
 
 from coordinator.profile.model import ProfileData
-from coordinator.profile.select import select_tracks, weigh_stacks
+from coordinator.profile.select import select_tracks, viewed, weigh_stacks
 
 # flamegraph.pl would take such an ending for the first count of a differential graph.
 _SPACE_BEFORE_NUMBER = re.compile(r" (?=\d+\.?\d*$)")
 
 
 def render(profile: ProfileData, view: str = "full") -> bytes:
+    profile = viewed(profile, view)
     table = profile.stacks
     names = [_escape(frame.name) for frame in table.frames]
     counts: Counter[str] = Counter()

@@ -36,6 +36,10 @@ def render(profile: ProfileData, baseline: ProfileData | None = None, fragment: 
     return page.replace('<script type="module" src="static/main.js"></script>', "\n".join(parts)).encode()
 
 
+def render_view(profile: ProfileData, view: str) -> bytes:
+    return render(profile, fragment=f"view={view}")
+
+
 def notebook_html(profile: ProfileData) -> str:
     """The same viewer in a frame that cannot reach the notebook around it."""
     return (

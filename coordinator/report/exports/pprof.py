@@ -9,23 +9,27 @@ from functools import cache
 from itertools import count
 
 from coordinator.profile.model import ProfileData, Track
-from coordinator.profile.select import VIEWS, weigh_states
-from rayflame_workers.protocol import STATE_UNKNOWN
+from coordinator.profile.select import VIEWS, parse_view, viewed, weigh_states
+from rayflame_workers.protocol import AWAITING, STATE_UNKNOWN
 
-_STATES = {"on_cpu": VIEWS["on_cpu"], "off_cpu": VIEWS["off_cpu"], "unknown": (STATE_UNKNOWN, STATE_UNKNOWN)}
+_STATES = {
+    **{name: VIEWS[name] for name in ("on_cpu", "off_cpu", "awaiting")},
+    "unknown": (AWAITING | STATE_UNKNOWN, STATE_UNKNOWN),
+}
 
 _MAPPING_ID = 1
 
 Strings = defaultdict[str, int]  # gives each new text the next index
 
 
-def render(profile: ProfileData) -> bytes:
+def render(profile: ProfileData, view: str = "full") -> bytes:
+    profile = viewed(profile, view)
     strings: Strings = defaultdict(count(1).__next__, {"": 0})
     wall = _number(1, strings["wall"]) + _number(2, strings["nanoseconds"])
     fields = [
         _nested(1, _number(1, strings["samples"]), _number(2, strings["count"])),  # sample_type
         _nested(1, wall),
-        *_samples(profile, strings),
+        *_samples(profile, _states_in(parse_view(view)), strings),
         *_code(profile, strings),
         _number(9, round(profile.started * 1e9)),  # time_nanos
         _number(10, round(profile.seconds * 1e9)),  # duration_nanos
@@ -38,7 +42,17 @@ def render(profile: ProfileData) -> bytes:
     return gzip.compress(b"".join(fields), compresslevel=6, mtime=0)
 
 
-def _samples(profile: ProfileData, strings: Strings) -> Iterator[bytes]:
+def _states_in(view: str) -> dict[str, tuple[int, int]]:
+    """The mask and the wanted bits of each state's part of the view."""
+    view_mask, view_wanted = VIEWS[view]
+    return {
+        state: (mask | view_mask, wanted | view_wanted)
+        for state, (mask, wanted) in _STATES.items()
+        if not (wanted ^ view_wanted) & mask & view_mask
+    }
+
+
+def _samples(profile: ProfileData, states: dict[str, tuple[int, int]], strings: Strings) -> Iterator[bytes]:
     table = profile.stacks
     location_ids = {location: index + 1 for index, location in enumerate(table.locations)}
 
@@ -47,7 +61,7 @@ def _samples(profile: ProfileData, strings: Strings) -> Iterator[bytes]:
         return _packed(1, [location_ids[at] for at in reversed(table.shown(stack))])
 
     for labels, tracks in _labelled_tracks(profile):
-        for state, bits in _STATES.items():
+        for state, bits in states.items():
             tags = b"".join(
                 _nested(3, _number(1, strings[key]), _number(2, strings[value]))
                 for key, value in {**labels, "state": state}.items()

@@ -7,13 +7,14 @@ from collections import Counter
 from typing import Any
 
 from coordinator.profile.model import ProfileData, Track
-from coordinator.profile.select import parse_view, weigh_stacks
+from coordinator.profile.select import parse_view, viewed, weigh_stacks
 from coordinator.profile.stacks import StackTable
 from rayflame_workers import __version__
 from rayflame_workers.protocol import Frame
 
 
 def render(profile: ProfileData, view: str = "full") -> bytes:
+    profile = viewed(profile, view)
     view, table = parse_view(view), profile.stacks
     vertices = [_sampled(name, vertex.tracks, table, view) for name, vertex in profile.vertices.items()]
     vertices.sort(key=lambda each: -each["endValue"])

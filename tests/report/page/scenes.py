@@ -1,6 +1,7 @@
 """Profiles with figures that are easy to work out in one's head."""
 
-from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, Problem
+from coordinator.profile.pending import ACTOR_BUSY, RESOURCES_TAKEN, Holder, Pending
+from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, Problem, Wait, Work
 from tests.support.profiles import JOB, NODE, batch, call, frame, node_usage, profile, row, task, trace, track
 
 OTHER_NODE = "b2" * 28
@@ -77,6 +78,73 @@ def snapshot():
     ]
     idle = track(call(0, None), row(trace(MAIN_LOOP), 1, SLEEPING), thread="flusher", tid=7, role="idle")
     return profile(batch(*ranks, idle))
+
+
+DRIVER = Work(JOB, "(driver)", "driver", "", "driver (pid 1)", None, "d" * 56, 1)
+MAIN = frame("main", "job.py", 60)
+
+
+def _throughout(work, *parts):
+    """Each part is a stack, its samples in each of ten slots, and its wait."""
+    rows = [row(stack, count, SLEEPING, slot, wait) for stack, count, wait in parts for slot in range(10)]
+    return track(work, *rows)
+
+
+def _waiting(work, function, *task_ids):
+    return _throughout(work, (trace(function, GET), 10, Wait("tasks", tasks=task_ids)))
+
+
+def chain():
+    """The driver waits for `shard`, which waits for `load`: 80% at a socket. None waits for `spin`."""
+    socket = Wait("socket", "10.0.0.5:5432")
+    load = _throughout(
+        task(1, "load"), (trace("load", "query"), 8, socket), (trace("load"), 2, Wait("sleep"))
+    )
+    spin = track(task(2, "spin"), *(row(trace("spin"), 10, RUNNING, slot) for slot in range(10)))
+    waiters = _waiting(DRIVER, MAIN, task(0).task_id), _waiting(task(0), SHARD, task(1).task_id)
+    return profile(batch(*waiters, load, spin))
+
+
+def deadlock():
+    """`assign` waits for `lookup`, which waits for a second call to the actor of `assign`."""
+    assign, lookup = (
+        call(0, 0, "Scheduler.assign", label="Scheduler"),
+        call(1, 0, "Registry.lookup", label="Registry"),
+    )
+    queued = call(0, 1).task_id
+    made = profile(
+        batch(
+            _waiting(DRIVER, MAIN, assign.task_id),
+            _waiting(assign, frame("Scheduler.assign", line=8), lookup.task_id),
+            _waiting(lookup, frame("Registry.lookup", line=15), queued),
+        )
+    )
+    made.pending = [
+        Pending(
+            JOB,
+            "task",
+            "Scheduler.load",
+            1,
+            ACTOR_BUSY,
+            {},
+            {},
+            (),
+            (queued,),
+            (assign.actor_id,),
+            stalled=True,
+        )
+    ]
+    return made
+
+
+def starved():
+    """The driver waits for tasks whose CPUs are with an idle actor."""
+    idle = _throughout(call(0, None, "Holder", label="Holder"), (trace("nap"), 10, Wait("sleep")))
+    made = profile(batch(_waiting(DRIVER, MAIN, task(5).task_id), idle))
+    holder = Holder(JOB, "actor", "Holder", 1, {"CPU": 4}, True, (call(0).actor_id,))
+    wish = RESOURCES_TAKEN, {"CPU": 1}, {"CPU": 0}
+    made.pending = [Pending(JOB, "task", "featurize", 8, *wish, (holder,), (task(5).task_id,), stalled=True)]
+    return made
 
 
 def targets():
