@@ -33,7 +33,7 @@ _FOLLOWED = (pending.ARGUMENT, pending.ACTOR_BUSY, pending.ACTOR_NOT_UP, pending
 
 
 def pending_mark(work: pending.Pending) -> Frame:
-    return mark(f"{work.name} cannot start")
+    return mark(f"{work.name or work.kind.replace('_', ' ')} cannot start")
 
 
 class Group(NamedTuple):
