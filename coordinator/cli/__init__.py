@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from coordinator.cli import files, launching, sampling, service
+from coordinator.cli import diff, files, launching, sampling, service, view
 from coordinator.cli.output import note
 from coordinator.request.errors import ProfilerError, TargetNotFound, Unavailable
 from rayflame_workers import __version__
@@ -60,8 +60,8 @@ for _command in (
     sampling.list_targets,
     sampling.profile,
     sampling.dump,
-    files.view,
-    files.diff,
+    view.view,
+    diff.diff,
     files.export,
 ):
     main.add_command(_command)

@@ -74,6 +74,7 @@ def run(
     options = {
         "path": path and str(Path(path).expanduser().absolute()),
         "stem": str(Path(Path(script).stem).absolute()),
+        "folder": str(Path(script).resolve().parent),
         "format": chosen.name,
         "interval": ProfileCluster(1, parsing.parse_seconds("interval", interval)).interval,
     }

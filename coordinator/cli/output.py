@@ -16,8 +16,12 @@ from coordinator.profile.wording import harmless
 from coordinator.report.exports import Format, choose_format
 from coordinator.report.profile import Profile
 from coordinator.report.queries import describe
+from coordinator.report.summary import summarise, wrapped
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON in place of text.")
+sampler_option = click.option(
+    "--sampler", is_flag=True, help="Add the sampler's own figures: its rate, its reads and its CPU."
+)
 format_option = click.option(
     "--format",
     "-f",
@@ -35,11 +39,29 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
 
-def print_profile(profile: Profile, as_json: bool) -> None:
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        click.echo(harmless(line))
+
+
+def print_sentences(lines: Sequence[str]) -> None:
+    print_lines(wrapped(lines, terminal_width()))
+
+
+def terminal_width(stderr: bool = False) -> int | None:
+    """None in a pipe, where a sentence stays on one line for `grep`."""
+    console = Console(stderr=stderr)
+    return console.width if console.file.isatty() else None
+
+
+def print_profile(
+    profile: Profile, as_json: bool, sampler: bool = False, folders: Sequence[Path] = ()
+) -> None:
+    """`folders` may hold the job's source."""
     if as_json:
         print_json(summarize(profile) | describe(profile))
     else:
-        click.echo(str(profile))
+        click.echo(summarise(profile, profile.findings, terminal_width(), sampler, folders))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -105,6 +105,7 @@ def _first_id(vertex: Fields) -> str:
 @sudo_option
 @click.option("--output", "-o", "path", metavar="FILE", help="Save the profile too.")
 @output.format_option
+@output.sampler_option
 @address_option
 @output.json_option
 def profile(
@@ -118,6 +119,7 @@ def profile(
     sudo: bool,
     path: str | None,
     format_name: str | None,
+    sampler: bool,
     address: str,
     as_json: bool,
 ) -> None:
@@ -146,7 +148,7 @@ def profile(
     connection = open_connection(address, sudo)
     profile_id, interrupted = _follow(connection, fields)
     result = connection.fetch(profile_id)
-    output.print_profile(result, as_json)
+    output.print_profile(result, as_json, sampler)
     output.note(f"Page: {connection.link(result)}")
     if path:
         result.save(path, format_name)

@@ -23,6 +23,7 @@ import click
 import ray
 
 from coordinator.cli.connection import answers
+from coordinator.cli.output import terminal_width
 from coordinator.client.hook_env import open_driver
 from coordinator.client.service import Service, connect, decode
 from coordinator.head.history.folder import History, default_folder
@@ -32,6 +33,7 @@ from coordinator.remote.calls import CoordinatorCalls
 from coordinator.report import queries
 from coordinator.report.exports import find_format
 from coordinator.report.profile import Profile
+from coordinator.report.summary import summarise
 from coordinator.request.errors import ProfilerError
 from coordinator.request.messages import ProfileCluster
 from rayflame_workers.protocol import Problem
@@ -48,6 +50,7 @@ _WATCH_SECONDS = 1.0
 class Order:
     path: str | None
     stem: str
+    folder: str  # the script's
     format: str
     interval: float
     gcs_address: str
@@ -151,7 +154,8 @@ def _save(profile: Profile, order: Order) -> None:
     else:
         outcome = f"saved {Path(path).name if Path(path).parent == Path(order.stem).parent else path}"
         outcome += ". Open it with `rayflame view`." if order.format == "rayflame" else ""
-    _say(f"\n{profile}\n\nrayflame: {harmless(outcome)}")
+    summary = summarise(profile, profile.findings, terminal_width(stderr=True), folders=[Path(order.folder)])
+    _say(f"\n{summary}\n\nrayflame: {harmless(outcome)}")
 
 
 def _say(text: str) -> None:

@@ -76,7 +76,7 @@ def spread(
 ) -> list[SubtaskTime]:
     """Every subtask of `vertex`, or of each vertex that has the frame. Most time first."""
     profile, view = viewed(profile, view), parse_view(view)
-    wanted = _find_frames(profile.stacks, frame)
+    wanted = find_frames(profile.stacks, frame)
     only = None if vertex is None else find_vertex(profile, vertex)
     table, columns = profile.stacks, profile.columns
     paths = table.paths(np.arange(len(table.stacks)), ray_frames=True)
@@ -123,7 +123,7 @@ def diff_subtask(profile: ProfileData, vertex: str, subtask: int, view: str = "f
     return [Side(profile.stacks, weigh_stacks(tracks, view)) for tracks in (one.tracks, rest)]
 
 
-def _find_frames(table: StackTable, typed: str) -> set[int]:
+def find_frames(table: StackTable, typed: str) -> set[int]:
     """By a frame's whole name, or else by its function's, which may stand for several frames."""
     if not isinstance(typed, str):
         raise ValueError(f"frame must be a name, not {typed!r}.")

@@ -40,6 +40,7 @@ def _body(profile: ProfileData) -> dict[str, Any]:
     return {
         "bucket_seconds": profile.bucket_seconds,
         "asked": profile.asked,
+        "is_recording": profile.is_recording,
         "frames": _table(Frame, stacks.frames),
         "locations": _table(Location, stacks.locations),
         "stacks": stacks.stacks,
@@ -81,6 +82,7 @@ def fill(profile: ProfileData, body: dict[str, Any]) -> None:
     ):
         node.samplers, node.effort, node.usage = list(node.samplers), effort, _records(NodeUsage, usage)
     profile.bucket_seconds, profile.asked = body["bucket_seconds"], list(body["asked"])
+    profile.is_recording = body.get("is_recording")
     profile.stacks = StackTable(
         _records(Frame, body["frames"]), _records(Location, body["locations"]), list(body["stacks"])
     )

@@ -30,6 +30,7 @@ def fill(profile: ProfileData, body: dict[str, Any]) -> None:
             made.attempts[-1].tracks = tracks(own)
         return made
 
+    profile.is_recording = None
     profile.bucket_seconds = body["bucket_seconds"]
     profile.stacks = StackTable(
         [Frame(*frame) for frame in body["frames"]],

@@ -216,6 +216,7 @@ class ProfileData:
     problems: list[Problem] = field(default_factory=list)
     pending: list[Pending] = field(default_factory=list)
     asked: list[str] = field(default_factory=list)  # the keys of the subtasks that were asked for. Empty: all
+    is_recording: bool | None = False  # the window closed with the work. None: an older file does not say
 
     @property
     def samples(self) -> int:

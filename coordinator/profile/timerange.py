@@ -51,6 +51,7 @@ def between(profile: ProfileData, start: float, end: float) -> ProfileData:
         title=f"{profile.title}, from {start:g} s to {end:.4g} s",
         started=profile.started + start,
         seconds=end - start,
+        is_recording=False,
         vertices=vertices,
         nodes={key: _cut_node(node, start, end, profile.seconds) for key, node in profile.nodes.items()},
         problems=list(profile.problems),

@@ -1,10 +1,12 @@
-"""A profile as text: findings, pending work, problems, vertices, and the sampler's account of itself."""
+"""A profile as text: the answer, its source line, the critical path, and then the rest."""
 
 from __future__ import annotations
 
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from functools import reduce
+from pathlib import Path
 
 from coordinator.findings import Finding
 from coordinator.profile.model import ProfileData, Vertex
@@ -12,6 +14,7 @@ from coordinator.profile.pending import UNKNOWN, Pending
 from coordinator.profile.pending_wording import pending_message
 from coordinator.profile.wording import counted, duration, harmless
 from coordinator.report.chains import chain_lines
+from coordinator.report.source import source_lines
 from rayflame_workers.protocol import Effort, Problem
 
 _MOST_VERTICES = 20
@@ -20,18 +23,48 @@ _PROBLEMS_PER_CAUSE = 3
 _GOOD_OUTCOMES = ("running", "finished")
 
 
-def summarise(profile: ProfileData, findings: Sequence[Finding]) -> str:
+def summarise(
+    profile: ProfileData,
+    findings: Sequence[Finding],
+    width: int | None = None,
+    sampler: bool = False,
+    folders: Sequence[Path] = (),
+) -> str:
+    """Sentences wrap at `width`. It quotes source from this machine's disk, so it is no answer over HTTP."""
+    first, others = findings[:1], findings[1:]
+    size = f"{counted(profile.samples, 'sample')} in {duration(profile.seconds)}"
     sections = [
-        ["Findings", *(f"  {each.kind}: {each.message}" for each in findings)]
-        if findings
-        else ["No findings."],
+        wrapped([*map(str, first)] or ["No findings."], width),
+        *(source_lines(profile, each, folders) for each in first),
         chain_lines(profile, "Critical path"),
-        pending_lines(profile.pending, [each.message for each in findings]),
-        problem_lines(profile.problems),
+        wrapped(["Other findings", *(f"  {each}" for each in others)] if others else [], width),
+        wrapped(pending_lines(profile.pending, [each.message for each in findings]), width),
+        wrapped(problem_lines(profile.problems), width),
         _vertex_lines(profile),
-        [f"Profile {profile.id} of {profile.title}", *_sampler_lines(profile)],
+        [
+            f"Profile {profile.id} of {profile.title}: {size} on {counted(len(profile.nodes), 'node')}",
+            *(_sampler_lines(profile) if sampler else []),
+        ],
     ]
     return join_sections(sections)
+
+
+def wrapped(lines: Sequence[str], width: int | None) -> list[str]:
+    """Names and paths stay whole, so that they can be copied. An item of a list hangs."""
+    if width is None:
+        return list(lines)
+    return [
+        piece
+        for line in lines
+        for piece in textwrap.wrap(
+            harmless(line),
+            width,
+            subsequent_indent="    " * line.startswith(" "),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        or [""]
+    ]
 
 
 def join_sections(sections: Sequence[Sequence[str]]) -> str:
@@ -97,16 +130,14 @@ def _bad_outcomes(vertex: Vertex) -> str:
 
 def _sampler_lines(profile: ProfileData) -> list[str]:
     nodes = list(profile.nodes.values())
-    samples = counted(profile.samples, "sample")
-    lines = [f"  {samples} in {duration(profile.seconds)} on {counted(len(nodes), 'node')}"]
     effort = reduce(Effort.plus, (node.effort for node in nodes), Effort())
-    if effort.seconds:
-        rates = sorted(node.rate for node in nodes if node.effort.seconds)
-        achieved = " to ".join(dict.fromkeys([f"{rates[0]:.1f}", f"{rates[-1]:.1f}"]))
-        samplers = ", ".join(sorted({name for node in nodes for name in node.samplers})) or "none"
-        lines += [
-            f"  Rate: {1 / profile.interval:.1f} Hz asked, {achieved} Hz achieved. Samplers: {samplers}",
-            f"  Reads: {effort.reads:,}, {effort.failed_reads:,} failed, {effort.repaired_reads:,} repaired."
-            f" Agent CPU: {effort.cpu_seconds / effort.seconds:.1%} of a core per node",
-        ]
-    return lines
+    if not effort.seconds:
+        return []
+    rates = sorted(node.rate for node in nodes if node.effort.seconds)
+    achieved = " to ".join(dict.fromkeys([f"{rates[0]:.1f}", f"{rates[-1]:.1f}"]))
+    samplers = ", ".join(sorted({name for node in nodes for name in node.samplers})) or "none"
+    return [
+        f"  Rate: {1 / profile.interval:.1f} Hz asked, {achieved} Hz achieved. Samplers: {samplers}",
+        f"  Reads: {effort.reads:,}, {effort.failed_reads:,} failed, {effort.repaired_reads:,} repaired."
+        f" Agent CPU: {effort.cpu_seconds / effort.seconds:.1%} of a core per node",
+    ]

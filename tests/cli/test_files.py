@@ -6,6 +6,7 @@ import socket
 import pytest
 from click.testing import CliRunner
 
+from coordinator import load
 from coordinator.cli import main
 from tests.support.profiles import batch, profile, row, task, trace, track
 
@@ -22,14 +23,15 @@ def saved(tmp_path, monkeypatch):
         profile(batch(track(task(0), *rows))).save(f"{name}.rayflame")
 
 
-def test_view_leads_with_the_findings():
-    assert rayflame("view", "before.rayflame", "--no-browser").stdout.startswith("Findings")
+def test_view_leads_with_the_first_finding():
+    first = load("before.rayflame").findings[0]
+    assert rayflame("view", "before.rayflame", "--no-browser").stdout.startswith(f"{first}\n")
     assert json.loads(rayflame("view", "before.rayflame", "--json").stdout)["samples"] == 100
 
 
 def test_diff_lists_the_changed_functions(tmp_path):
     lines = rayflame("diff", "before.rayflame", "after.rayflame", "-o", "Diff.HTML").stdout.splitlines()
-    assert [line.split() for line in lines[1:]] == [
+    assert [line.split() for line in lines[-2:]] == [
         ["-50.0", "points", "75.0%", "25.0%", "[red]slow", "(job.py:1)"],
         ["+50.0", "points", "25.0%", "75.0%", "fast", "(job.py:1)"],
     ]
@@ -48,6 +50,14 @@ def test_export_can_cut_out_a_time_range():
         ("export before.rayflame -o out.xyz", 2, "format"),
         ("export before.rayflame -o absent/out.html", 2, "folder"),
         ("diff before.rayflame after.rayflame --vertex shrad", 3, "'shard'"),
+        ("view before.rayflame --vertex shrad", 3, "'shard'"),
+        ("view before.rayflame --vertex shard --subtask 7", 3, "It has 0"),
+        ("view before.rayflame --subtask shrad", 3, "'shard'"),
+        ("view before.rayflame --callers fsat", 3, "no frame"),
+        ("view before.rayflame --view hot", 2, "on_cpu"),
+        ("view before.rayflame --from 9s", 2, "only 5 s long"),
+        ("view before.rayflame --min-share 200%", 2, "--min-share"),
+        ("view before.rayflame --tree --functions", 2, "only one"),
         ("profile -i fast", 2, "interval"),
         ("profile -d 2h", 2, "window"),
         ("profile shard --job 01000000", 2, "not both"),

@@ -40,7 +40,7 @@ def test_the_latest_copy_is_saved_and_marked(tmp_path, monkeypatch):
     for pause in ("_COPY_SECONDS", "_WATCH_SECONDS", "_SLOWEST_REPORT_SECONDS"):
         monkeypatch.setattr(script_recorder, pause, 0.01)
     path = tmp_path / "job.rayflame"
-    order = script_recorder.Order(str(path), "job", "rayflame", 0.01, "", "", "01000000", True, {})
+    order = script_recorder.Order(str(path), "job", ".", "rayflame", 0.01, "", "", "01000000", True, {})
 
     ours, scripts = socket.socketpair()
     with ours, scripts:

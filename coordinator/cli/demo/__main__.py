@@ -14,6 +14,7 @@ from typing import Any
 import ray
 
 import coordinator
+from coordinator.cli import output
 from coordinator.cli.demo import job
 from coordinator.remote.settings import DEFAULT_PORT
 from rayflame_workers.ray_private import session
@@ -45,7 +46,8 @@ def show(home: Path, seconds: float) -> None:
     refs = job.start(home)
     print("Sampling for 5 s...\n", flush=True)
     profile = coordinator.profile_task("shard")
-    print(f"{profile}\n\nFlame graphs:    {service.link(profile)}")
+    output.print_profile(profile, as_json=False)
+    print(f"\nFlame graphs:    {service.link(profile)}")
     if context.dashboard_url:
         print(f"Ray's dashboard: http://{context.dashboard_url}/ (the first link logs you in to both)")
     if seconds:

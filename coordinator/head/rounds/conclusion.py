@@ -76,6 +76,7 @@ class Conclusion:
         # In the merge thread, so that it comes after the batch of a stream that was given up.
         snapshot = await asyncio.get_running_loop().run_in_executor(shop.merge_thread, merger.snapshot)
         profile = await asyncio.to_thread(self._build, snapshot)
+        profile.is_recording = self._round.plan.max is None
         # Samples tell of a task's arrival before Ray's records do.
         bystanders = self._watch.bystanders(gaps.keys() - merger.sampled_nodes)
         gaps = {node_id: gap for node_id, gap in gaps.items() if node_id not in bystanders}
