@@ -78,8 +78,8 @@ def view(
         if not (no_browser or as_json or start or end or sampler):
             _open_page(profile)
         return
-    where = locate_subtask(profile, vertex, subtask) if subtask else (vertex, None)
-    part = Closeup(profile, *where, shown)
+    key, index = locate_subtask(profile, vertex, subtask) if subtask else (vertex, None)
+    part = Closeup(profile, key, index, shown)
     if functions:
         _print_functions(part, least, as_json)
     else:

@@ -25,9 +25,11 @@ def function_changes(
     leaves: list[Counter[str]] = [Counter(), Counter()]
     for (table, weights), in_own, in_leaf in zip(sides, own, leaves, strict=True):
         places = Places(table)
+        # Beside functions that are surely the user's, a library at a stack's root is one that Ray uses.
+        may_be_installed = all(each.kind != "user" or each.function == "<module>" for each in table.frames)
         for stack, _, micros in weights.items():
             in_leaf[table.frames[table.shown(stack)[-1].frame].name] += micros
-            if _is_own_work(place := places[stack]):
+            if _is_own_work(place := places[stack], may_be_installed):
                 in_own[place.frame.name] += micros
     new_whole, old_whole = (max(each.total(), 1) for each in leaves)
 
@@ -46,8 +48,7 @@ def function_changes(
     return sorted(changes(*own), key=order), sorted(changes(*leaves), key=by_share)
 
 
-def _is_own_work(place: Place) -> bool:
-    """A wait for other work only repeats what became of that work, and a library's import is not the user's."""
-    frames = [place.table.frames[frame] for frame in place.frames]
-    is_import = any(frame.kind == "library" and frame.function == "<module>" for frame in frames)
-    return place.is_own and not is_import and place.call not in ("ray.get", "ray.wait")
+def _is_own_work(place: Place, may_be_installed: bool) -> bool:
+    """A wait for other work only repeats what became of that work."""
+    is_own = place.frame.kind == "user" or (place.is_own and may_be_installed)
+    return is_own and place.call not in ("ray.get", "ray.wait")
