@@ -56,12 +56,26 @@ class _Recorder(Memory):
         return self._memory.gather(spans, size)
 
 
+class _RecordedObjects(Objects):
+    """The names of types stay out of a witness: they are read with whatever lies next to them."""
+
+    def __init__(self, recorder: _Recorder, runtime: Runtime, plain: Objects) -> None:
+        super().__init__(recorder, runtime)
+        self._plain = plain
+
+    def type_name(self, kind: int) -> str:
+        return self._plain.type_name(kind)
+
+    def c_string(self, address: int) -> str:
+        return self._plain.c_string(address)
+
+
 class Heap:
-    def __init__(self, memory: Memory, runtime: Runtime, tree: CallTree) -> None:
-        self._unrecorded, self._recorder = memory, _Recorder(memory)
+    def __init__(self, objects: Objects, runtime: Runtime, tree: CallTree) -> None:
+        self._unrecorded, self._recorder = objects.memory, _Recorder(objects.memory)
         self.memory: Memory = self._recorder
         self.layout, self.codes = runtime.layout, tree.codes
-        self.objects = Objects(self.memory, runtime)
+        self.objects = _RecordedObjects(self._recorder, runtime, objects)
         self.awaits = Awaits(self.objects, tree)
         self.tasks = Tasks(self.objects, self.awaits, list)
         self._shapes = shapes_of(runtime.layout)

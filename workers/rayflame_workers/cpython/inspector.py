@@ -28,7 +28,7 @@ class Inspector:
     ) -> None:
         self.gil = range(0)
         self._trackers = trackers
-        self._heap = Heap(objects.memory, runtime, tree)
+        self._heap = Heap(objects, runtime, tree)
         self._blocks = Blocks(objects.memory)
         self._callees = Callees(objects, tree.codes)
 

@@ -20,8 +20,10 @@ from .runtime import Runtime
 
 PAGE_SIZE = 4096  # or a multiple of it
 
-_STRING = struct.Struct("<8xQQ8xB")
-_KEYS = struct.Struct("<9xBB13xQ")
+# Both begin after the reference count, which would spoil a witness.
+_STRING = struct.Struct("<QQ8xB")
+_KEYS = struct.Struct("<xBB13xQ")
+_COUNT_BYTES = 8
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _COMPACT, _ASCII = 1 << 5, 1 << 6
 _INLINE_VALUES, _MANAGED_DICT = 1 << 2, 1 << 4
@@ -68,7 +70,7 @@ class Objects:
         return self.memory.pointer(address + OBJECT_TYPE)
 
     def text(self, address: int) -> str:
-        kind, length, state = _STRING.unpack(self.memory.read(address, _STRING.size))
+        kind, length, state = _STRING.unpack(self.memory.read(address + _COUNT_BYTES, _STRING.size))
         width = state >> 2 & 7
         if width not in _ENCODINGS or length > _MAX_TEXT_LENGTH or not self._is_text(kind):
             raise ReadError(f"no string at {address:#x}")
@@ -148,11 +150,11 @@ class Objects:
     def _entries(self, keys: int) -> tuple[Sequence[int], int]:
         """The words of a dict's entries, and how many make one. The last two are key and value."""
         if self.layout.minor == 10:
-            _, slots, _, _, count = self.memory.pointers(keys, 5)
+            slots, _, _, count = self.memory.pointers(keys + _COUNT_BYTES, 4)
             start, width = keys + 40 + slots * (1 if slots <= 0xFF else 2 if slots <= 0xFFFF else 4), 3
         else:
-            index_bits, only_text, count = _KEYS.unpack(self.memory.read(keys, _KEYS.size))
-            start, width = keys + _KEYS.size + (1 << index_bits), 2 if only_text else 3
+            index_bits, only_text, count = _KEYS.unpack(self.memory.read(keys + _COUNT_BYTES, _KEYS.size))
+            start, width = keys + _COUNT_BYTES + _KEYS.size + (1 << index_bits), 2 if only_text else 3
         if count > _MAX_ENTRIES:
             raise ReadError(f"implausible dict of {count} entries")
         return memoryview(self.memory.read(start, 8 * width * count)).cast("Q"), width

@@ -307,11 +307,14 @@ def coroutines():
                 group.create_task(result_of(2))
 
     async def main():
+        litter = []
         running = [spawn(core.call(function())) for function in calls]
         for _ in range(10):
             await asyncio.sleep(0)
         report()
-        await asyncio.wait(running)
+        while running:  # stirs the counts of references to what futures share
+            litter.append(futures.Future())
+            await asyncio.sleep(0.001)
 
     asyncio.run(main())
 

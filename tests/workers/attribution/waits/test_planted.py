@@ -4,7 +4,8 @@ import random
 import sys
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import islice
 
 import pytest
 
@@ -42,15 +43,16 @@ def of_threads(reader, waits):
     return {name: waits.of_thread(thread) for name, thread in by_name(reader).items()}
 
 
+def suspended_tasks(reader):
+    for handle in reader.task_handles():
+        with suppress(ReadError):
+            yield from filter(None, [reader.suspended(handle)])
+
+
 def of_coroutines(reader, waits):
     found = {}
-    for handle in reader.task_handles():
-        try:
-            task = reader.suspended(handle)
-        except ReadError:
-            continue
-        if task:
-            found |= dict.fromkeys(names_of(task.stack), waits.of_task(task.address, task.stack))
+    for task in suspended_tasks(reader):
+        found |= dict.fromkeys(names_of(task.stack), waits.of_task(task.address, task.stack))
     return found
 
 
@@ -60,7 +62,7 @@ def assert_all_are_read(reader, report, read=of_threads):
         {name: wait_from(each) for name, each in report.items()},
     )
     assert missing
-    for _ in samples(reader, waits, 4):
+    for _ in samples(reader, waits):
         seen = read(reader, waits)
         missing = {name: wait for name, wait in missing.items() if seen.get(name) != wait}
         if not missing:
@@ -101,6 +103,15 @@ def test_coroutines(start, attach, python):
     target = start(python, "coroutines")
     report = target.report()
     assert_all_are_read(attach(target.pid), report, of_coroutines)
+
+
+def test_a_coroutine_that_rests_keeps_its_wait_beside_a_busy_one(start, attach, python):
+    target = start(python, "coroutines")
+    report, reader = target.report(), attach(target.pid)
+    waits, expected = Waits(reader, BYTES_AS_REFERENCE), wait_from(report["gathered"])
+    rounds = (of_coroutines(reader, waits).get("gathered") for _ in samples(reader, waits))
+    assert expected in rounds
+    assert list(islice(rounds, 5)) == [expected] * 5
 
 
 def test_c_functions(start, attach):
@@ -181,7 +192,7 @@ def test_garbage_gives_a_wait_that_can_be_sent_or_none(start, attach, monkeypatc
     target = start(sys.executable, scene)
     report, reader = target.report(), attach(target.pid)
     assert_all_are_read(reader, report, of_coroutines if scene == "coroutines" else of_threads)
-    tasks = [task for handle in reader.task_handles() if (task := reader.suspended(handle))]
+    tasks = list(suspended_tasks(reader))
     true_read, generator = Memory.read, random.Random(scene)
 
     def read(memory, address, size):
