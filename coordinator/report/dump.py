@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from coordinator.findings import deadlock, unschedulable
+from coordinator.findings import Finding, deadlock, unschedulable
 from coordinator.profile.flame import HTTP_DEPTH, Tree, flame_tree
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track
 from coordinator.profile.pending_wording import pending_as_json
@@ -95,7 +95,8 @@ class Dump:
         self._findings = causes = [*deadlock.find(profile), *blocked]
         self._chains = chain_lines(profile, "Waits")
         self._causes = [each.message for each in causes[:_MOST_CAUSES]]
-        self.summary = " ".join([*self._causes, harmless(opening(list(self._read(profile))))])
+        self._opening = harmless(opening(list(self._read(profile))))
+        self.summary = " ".join([*self._causes, self._opening])
         groups = [
             group._replace(state=Counter(thread.state for thread in group.threads).most_common(1)[0][0])
             for group in self._groups.values()
@@ -169,6 +170,11 @@ class Dump:
             )
             self._groups[key] = Group(idle, state, self._places[stack].phrase.replace("`", ""), entries, [])
         return self._groups[key]
+
+
+def findings_and_opening(dump: Dump) -> tuple[list[Finding], str]:
+    """The parts of its summary."""
+    return dump._findings, dump._opening
 
 
 def whole_report(dump: Dump) -> str:

@@ -45,6 +45,8 @@ def export(
     baseline: ProfileData | None = None,
     fragment: str = "",
 ) -> bytes:
+    if format != "html":
+        profile = viewed(profile, view)  # before the cut, since a chain may rest on what lies outside it
     if start or end:
         profile = timerange.between(profile, start, end or math.inf)
         baseline = baseline and timerange.between(baseline, start, end or math.inf)

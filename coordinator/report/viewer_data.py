@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import zlib
 from base64 import b64encode
-from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -20,10 +19,13 @@ from coordinator.profile.columns import Array, Columns
 from coordinator.profile.flame import PRUNED_MARK
 from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Vertex
 from coordinator.profile.pairing import paired_frames, paired_vertex
-from coordinator.profile.select import VIEWS
-from coordinator.report.dump import Dump, whole_report
+from coordinator.profile.select import VIEWS, viewed
+from coordinator.profile.waits.critical import critical_path
+from coordinator.profile.waits.graph import wait_graph
+from coordinator.profile.waits.wording import end_of
+from coordinator.report.dump import Dump, findings_and_opening, whole_report
 from coordinator.report.profile import Profile
-from coordinator.report.viewer_findings import described
+from coordinator.report.viewer_findings import Links, described
 from coordinator.report.viewer_stacks import Pruner, Stacks
 from coordinator.report.viewer_waits import wait_parts
 from rayflame_workers.protocol import SLOT_SECONDS
@@ -34,14 +36,23 @@ _ATTEMPT_FIELDS = ("task_id", "number", "pid", "outcome", "explanation", "diagno
 
 
 def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
-    table, columns = profile.stacks, profile.columns
+    critical = viewed(profile, "critical")
+    table = critical.stacks  # with the profile's frames and locations, and some marks after them
     findings = profile.findings if isinstance(profile, Profile) else find(profile)
-    is_pruned = may_prune and sum(map(len, table.stacks)) > MOST_UNPRUNED_FRAMES
-    whole, shown = _stacks(profile, {each.frame for each in findings} if is_pruned else None)
+    size = max(sum(map(len, each.stacks)) for each in (profile.stacks, table))
+    is_pruned = may_prune and size > MOST_UNPRUNED_FRAMES
+    named = {each.frame for each in findings} | {stop.frame.name for stop in wait_graph(profile).boxes}
+
+    def stacks(owner: ProfileData, ray_frames: bool = False) -> str:
+        made = Stacks.of([owner.stacks.path(stack, ray_frames) for stack in range(len(owner.stacks.stacks))])
+        if is_pruned and len(made.steps):
+            made = Pruner(owner, _MIN_SHARE, named, mark=len(table.locations))(made)
+        return _packed(made.with_lengths())
+
     frames = [*table.frames, *[PRUNED_MARK] * is_pruned]
-    nodes = _NodeIndexes()
+    links, nodes, wait_names = Links(profile), _Indexes(), _Indexes({"": 0})
+    waits = np.array([wait_names[end_of(wait)] for wait in profile.columns.waits])
     tracks = sorted(profile.tracks, key=lambda track: track.number)
-    rows, sizes = _rows(columns)
     data = {
         "id": profile.id,
         "title": profile.title,
@@ -49,23 +60,26 @@ def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
         "seconds": profile.seconds,
         "interval": profile.interval,
         "bucket_seconds": profile.bucket_seconds,
+        "critical_bucket_seconds": critical_path(profile).presence.slots * SLOT_SECONDS,
         "slot_seconds": SLOT_SECONDS,
-        "views": {name: bits for name, bits in VIEWS.items() if name != "critical"},
+        "views": VIEWS,
         "pruned": is_pruned and {"min_share": _MIN_SHARE, "mark": PRUNED_MARK.name},
-        "findings": [described(profile, each) for each in findings],
+        "findings": [described(each, links) for each in findings],
         "problems": [problem._asdict() for problem in profile.problems],
-        **wait_parts(profile),
+        **wait_parts(profile, findings, links),
+        "wait_names": list(wait_names),
         "frames": [(frame.name, *frame) for frame in frames],
         "nodes": [_node(node) for node in profile.nodes.values()],
         "vertices": [_vertex(key, vertex, nodes) for key, vertex in profile.vertices.items()],
         "packed": {
             "locations": _packed([*table.locations, *[(len(table.frames), 0)] * is_pruned]),
-            "whole_stacks": _packed(whole.with_lengths()),
-            "shown_stacks": _packed(shown.with_lengths()),
-            "rows": _packed(rows),
-            "track_sizes": _packed(sizes),
+            "whole_stacks": stacks(profile, ray_frames=True),
+            "shown_stacks": stacks(profile),
+            "critical_stacks": stacks(critical),
+            **dict(zip(("rows", "edges"), _rows(profile.columns, waits), strict=True)),
+            **dict(zip(("critical_rows", "critical_edges"), _rows(critical.columns, waits), strict=True)),
             "track_nodes": _packed([nodes[track.node_id] for track in tracks]),
-            "track_usage": _packed(columns.times, "<f4"),
+            "track_usage": _packed(profile.columns.times, "<f4"),
         },
         "node_ids": list(nodes),
     }
@@ -86,38 +100,39 @@ def viewer_pairing(profile: ProfileData, baseline: ProfileData) -> bytes:
 
 def viewer_dump(profile: ProfileData, dump: Dump) -> dict[str, Any]:
     """What the page needs of a dump beyond `Dump.as_json`."""
-    return {"findings": [], "text": whole_report(dump), **wait_parts(profile)}
+    findings, opening = findings_and_opening(dump)
+    links = Links(profile, is_dump=True)
+    return {
+        "findings": [described(each, links) for each in findings],
+        "opening": opening,
+        "text": whole_report(dump),
+        **wait_parts(profile, findings, links),
+    }
 
 
-class _NodeIndexes(dict[str, int]):
-    def __missing__(self, node_id: str) -> int:
-        return self.setdefault(node_id, len(self))
+class _Indexes(dict[str, int]):
+    def __missing__(self, name: str) -> int:
+        return self.setdefault(name, len(self))
 
 
-def _stacks(profile: ProfileData, kept_frames: Collection[str] | None) -> list[Stacks]:
-    """With Ray's frames and without. Pruned, if there are `kept_frames`."""
-    table = profile.stacks
-    both = [Stacks.of(table.stacks), Stacks.of([table.path(stack) for stack in range(len(table.stacks))])]
-    return both if kept_frames is None else list(map(Pruner(profile, _MIN_SHARE, kept_frames), both))
-
-
-def _rows(columns: Columns) -> tuple[Array, Array]:
-    """With their number in each track. The page's numbers have 32 bits, so a long row goes in pieces."""
-    stack, state, slot, _, samples, micros = columns.rows
+def _rows(columns: Columns, wait_names: Array) -> tuple[str, str]:
+    """With where each track's begin. The page's numbers have 32 bits, so a long row goes in pieces."""
+    stack, state, slot, wait, samples, micros = columns.rows
     pieces = (micros.astype(np.int64) >> 31) + 1
-    rows = np.repeat(np.column_stack([stack, state, slot, samples, micros // pieces]), pieces, axis=0)
+    rows = np.column_stack([stack, state, slot, samples, micros // pieces, wait_names[wait]])
+    rows = np.repeat(rows, pieces, axis=0)
     later = np.ones(len(rows), bool)
     later[np.cumsum(pieces) - pieces] = False
     rows[later, 3] = 0
-    return rows, columns.per_track(pieces)
+    return _packed(rows), _packed(np.r_[0, np.cumsum(columns.per_track(pieces))])
 
 
-def _vertex(key: str, vertex: Vertex, nodes: _NodeIndexes) -> dict[str, Any]:
+def _vertex(key: str, vertex: Vertex, nodes: _Indexes) -> dict[str, Any]:
     subtasks = [_subtask(subtask, nodes) for subtask in vertex.subtasks]
     return {"key": key, "job_id": vertex.job_id, "subtasks": subtasks}
 
 
-def _subtask(subtask: Subtask, nodes: _NodeIndexes) -> dict[str, Any]:
+def _subtask(subtask: Subtask, nodes: _Indexes) -> dict[str, Any]:
     return {
         "index": subtask.index,
         "label": subtask.label,
@@ -128,7 +143,7 @@ def _subtask(subtask: Subtask, nodes: _NodeIndexes) -> dict[str, Any]:
     }
 
 
-def _attempt(attempt: Attempt, nodes: _NodeIndexes) -> dict[str, Any]:
+def _attempt(attempt: Attempt, nodes: _Indexes) -> dict[str, Any]:
     fields = {name: getattr(attempt, name) for name in _ATTEMPT_FIELDS}
     return {**fields, "node": nodes[attempt.node_id], "tracks": [track.number for track in attempt.tracks]}
 

@@ -38,11 +38,11 @@ class Stacks(NamedTuple):
 
 
 class Pruner:
-    """The mark is the location after the table's last. `named` are the names of frames to keep."""
+    """`named` are the names of frames to keep, and `mark` is the location that stands for what is cut."""
 
-    def __init__(self, profile: ProfileData, min_share: float, named: Collection[str]) -> None:
+    def __init__(self, profile: ProfileData, min_share: float, named: Collection[str], mark: int) -> None:
         table = profile.stacks
-        self._min_share, self._mark, self._frame_count = min_share, len(table.locations), len(table.frames)
+        self._min_share, self._mark, self._frame_count = min_share, mark, len(table.frames)
         self._frame_at = np.array([at.frame for at in table.locations], np.int64)
         self._is_own = np.array([frame.kind == "user" for frame in table.frames])[self._frame_at]
         self._is_named = np.array([frame.name in named for frame in table.frames])[self._frame_at]

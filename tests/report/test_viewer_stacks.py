@@ -10,7 +10,7 @@ from tests.support.profiles import batch, frame, profile, row, task, trace, trac
 def pruned_names(made, min_share, named=()):
     table = made.stacks
     names = [*(table.frames[at.frame].function for at in table.locations), "..."]
-    steps, lengths = Pruner(made, min_share, named)(Stacks.of(table.stacks))
+    steps, lengths = Pruner(made, min_share, named, len(table.locations))(Stacks.of(table.stacks))
     return [[names[step] for step in path] for path in np.split(steps, np.cumsum(lengths)[:-1])]
 
 

@@ -62,12 +62,12 @@ export function attemptsTab(selection) {
     },
     {
       key: "time",
-      title: "Sampled",
+      title: profile === profile.sampled ? "Sampled" : "Critical",
       class: "number",
       value: time,
       cell: (row) => micros(time(row)),
     },
-    { title: "In the window", class: "chart narrow", cell: ({ attempt }) => span(profile, attempt) },
+    { title: "In the window", class: "chart narrow", cell: ({ attempt }) => span(profile.sampled, attempt) },
   ];
   return table("Attempts", rows, columns);
 }

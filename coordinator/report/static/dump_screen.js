@@ -48,7 +48,7 @@ function download({ page, taken }) {
   saveFile(`threads-${Math.round(taken)}.txt`, new Blob([page.text], { type: "text/plain;charset=utf-8" }));
 }
 
-function content({ summary, states, problems, groups, page }) {
+function content({ states, problems, groups, page }) {
   const matches = matcher(state.search);
   const found = groups.map((group, index) => ({
     ...group,
@@ -65,13 +65,13 @@ function content({ summary, states, problems, groups, page }) {
     badge(`${words(name)} ${integer(size)}`, TONES[name]),
   );
   return [
+    findingList(page.findings),
     h(
       "section.card.summary",
       { "aria-label": "Summary" },
-      h("p", sentence(summary)),
+      h("p", sentence(page.opening)),
       h("span.legend", counts),
     ),
-    findingList(page.findings),
     problemList(problems),
     waitGraph(page.waits),
     pendingList(page.pending),

@@ -6,24 +6,27 @@ import { baselineId } from "./comparison.js";
 import { h } from "./dom.js";
 import { saveFile } from "./download.js";
 import { rangeText } from "./format.js";
+import { viewed } from "./profile.js";
 import { redraw } from "./redraw.js";
+import { viewTitle } from "./sample_controls.js";
 import { hasRange, rowFilter } from "./weights.js";
 import { alertBar, muted } from "./widgets.js";
 
+const HAS_VIEWS = true;
 const PAGE = ["html", "HTML", "this page, as it is now"];
 const DATA_FORMATS = [
   ["rayflame", "rayflame", "lossless"],
-  ["speedscope", "speedscope", "JSON"],
-  ["pprof", "pprof", "with labels"],
+  ["speedscope", "speedscope", "JSON", HAS_VIEWS],
+  ["pprof", "pprof", "with labels", HAS_VIEWS],
   ["chrome", "Chrome trace", "for Perfetto"],
-  ["folded", "Folded stacks", "for flamegraph.pl"],
+  ["folded", "Folded stacks", "for flamegraph.pl", HAS_VIEWS],
 ];
 
 let busy = false;
 let failure = null;
 
 export function exportMenu(id, profile) {
-  const range = rowFilter(profile, "full", state.from, state.to);
+  const range = rowFilter(viewed(profile, state.view), "full", state.from, state.to);
   const cut = hasRange(range) && { start: range.from, end: range.to < profile.seconds ? range.to : null };
   const against = baselineId() ? null : state.against;
   const screen = { against: baselineId(), fragment: String(pairs(changed({ profile: null, against }))) };
@@ -35,9 +38,14 @@ export function exportMenu(id, profile) {
     const href = api.exportUrl(id, { format, ...fields });
     return h("a.spread", { href, download: "", onclick }, name, muted(hint));
   };
-  const isNarrowed = ["vertex", "node", "view", "against"].some((key) => state[key]);
+  const view = state.view !== "full" && Object.hasOwn(profile.views, state.view) ? state.view : null;
   const extent = `All vertices, ${cut ? `from ${rangeText(range)}` : "over the whole window"}.`;
-  const lost = isNarrowed && " Only HTML keeps the rest of your selection.";
+  const lost =
+    ["vertex", "node", "against"].some((key) => state[key]) && " Only HTML keeps the rest of your selection.";
+  const dataEntry = ([format, name, hint, hasViews]) => {
+    const held = hasViews ? `view ${view && viewTitle(view)}` : "without this view";
+    return entry([format, name, view ? held : hint], { ...cut, view: hasViews ? view : null });
+  };
   return [
     h("button", { popovertarget: "exports", "aria-busy": busy }, "Export ▾"),
     h(
@@ -45,7 +53,7 @@ export function exportMenu(id, profile) {
       { id: "exports", popover: "auto", onclick: (event) => event.currentTarget.hidePopover() },
       entry(PAGE, screen),
       h("p.muted.small", extent, lost),
-      DATA_FORMATS.map((format) => entry(format, cut)),
+      DATA_FORMATS.map(dataEntry),
     ),
   ];
 }

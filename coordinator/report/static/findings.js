@@ -10,7 +10,7 @@ const FIRST_FEW = 3;
 const TONES = { straggler: "bad", stuck: "bad", deadlock: "bad", unschedulable: "bad", hotspot: "" };
 const unfolded = new Set();
 
-export function firstFew(name, items, draw) {
+export function firstFew(name, items, draw, heading = null) {
   const open = unfolded.has(name);
   const toggle = () => {
     if (!unfolded.delete(name)) unfolded.add(name);
@@ -21,6 +21,7 @@ export function firstFew(name, items, draw) {
   return h(
     "section.card.leads",
     { "aria-label": name },
+    heading,
     h(
       "ul",
       (open ? items : items.slice(0, FIRST_FEW)).map((item) => h("li", draw(item))),

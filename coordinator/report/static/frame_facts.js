@@ -27,7 +27,7 @@ export function figures(times, weights, before) {
     times.self !== null && share("Self", times.self, weights.total),
     before && share("Baseline", times.before, before.total),
     before && figure("Change", points(times.total / weights.total - times.before / before.total)),
-    figure("Samples", integer(times.samples)),
+    weights.isSampled && figure("Samples", integer(times.samples)),
   );
 }
 
@@ -63,7 +63,7 @@ export function describeBranch({ weights, before, step }, branch) {
   const parts = [
     `${branch.frame.name}: ${percent(branch.micros / weights.total)}`,
     micros(branch.micros),
-    count(branch.samples, "sample"),
+    weights.isSampled && count(branch.samples, "sample"),
     before && `${percent(branch.before / before.total)} in the baseline`,
     `depth ${branch.depth}`,
     count(branch.children.length, step > 0 ? "callee" : "caller"),

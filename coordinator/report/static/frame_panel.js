@@ -10,12 +10,13 @@ import { functionRows } from "./functions_tab.js";
 import { memo } from "./redraw.js";
 import { viewTitle } from "./sample_controls.js";
 import { outlierBadges, selectedFrameTimes, subtaskLink, subtaskRows } from "./subtask_rows.js";
-import { frameTimes, hasRange } from "./weights.js";
-import { button, meter, swatch } from "./widgets.js";
+import { frameTimes, hasRange, waitTimes } from "./weights.js";
+import { button, meter, sentence, swatch } from "./widgets.js";
 
 const LISTED = 8;
 
 const baselineTime = memo((before, frame) => before && frameTimes(before, frame).total);
+const waitsOf = memo(waitTimes);
 const hottest = memo((rows) => rows.filter((row) => row.self).sort((a, b) => b.self - a.self));
 
 export function framePanel(selection) {
@@ -44,20 +45,39 @@ function selectedFrame(selection) {
     figures({ ...times, before: baselineTime(before, frame) }, weights, before),
     h("p.muted.small", wholeOfShares(selection), wholeOfFinding(selection)),
     hotLines(times.lines, frame, times.total),
+    waitsIn(selection, times),
+  );
+}
+
+function waitsIn({ profile, scope, filter }, { stacks, total }) {
+  const waits = [...waitsOf(profile, scope.tracks, filter, stacks)].sort((a, b) => b[1] - a[1]);
+  const row = ([name, time]) =>
+    h(
+      "li",
+      h("span.clip", { title: name }, sentence(name)),
+      meter(time / total),
+      h("span.number", percent(time / total)),
+    );
+  const list = h("ul.bars", { "aria-label": "Waits" }, waits.slice(0, LISTED).map(row));
+  const rest = waits.length > LISTED && h("p.muted.small", `And ${integer(waits.length - LISTED)} smaller.`);
+  return (
+    waits.length > 0 &&
+    h("div", h("h2.minor", "What it waits for or is in, as shares of its total"), list, rest)
   );
 }
 
 function wholeOfShares({ scope, view, filter, weights }) {
   const range = hasRange(filter) ? `, ${rangeText(filter)}` : "";
-  return `Shares are of ${micros(weights.total)}: all of ${scope.name} in the view ${viewTitle(view)}${range}. `;
+  return `Shares are of ${micros(weights.total)}: all time of ${scope.vertex ? scope.name : "all vertices"} in the view ${viewTitle(view)}${range}. `;
 }
 
 /** A finding counts other time than the graph does, so its figure needs its own words. */
-function wholeOfFinding({ profile, scope, frame }) {
+function wholeOfFinding({ profile, scope, view, frame }) {
   const isShown = ({ place }) =>
     place?.frame === frame.name &&
-    place.vertex === scope.vertex?.key &&
-    place.subtask === (scope.subtask?.index ?? null);
+    (place.view ?? "full") === view &&
+    (place.vertex ?? null) === (scope.vertex?.key ?? null) &&
+    (place.subtask ?? null) === (scope.subtask?.index ?? null);
   return profile.findings.find((each) => each.share_of && isShown(each))?.share_of;
 }
 

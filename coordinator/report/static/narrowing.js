@@ -9,13 +9,13 @@ const NODE_SUMS = [
 ];
 
 /** Those of the subtasks, attempts or vertices that have a sample there, in whichever view. */
-export function sampledIn(profile, owners, filter) {
+export function sampledIn({ sampled: profile }, owners, filter) {
   if (!hasRange(filter) && filter.nodeIndex === null) return owners;
   const anyView = inAnyView(filter);
   return owners.filter(({ tracks }) => timeOf(profile, tracks, anyView));
 }
 
-export function nodeIdsOf(profile, tracks, filter) {
+export function nodeIdsOf({ sampled: profile }, tracks, filter) {
   const anyView = inAnyView(filter);
   const indexes = new Set();
   for (const track of tracks) {
@@ -25,7 +25,7 @@ export function nodeIdsOf(profile, tracks, filter) {
 }
 
 /** Seconds of user, system, queued, waiting and native time. In a range, by each track's share of samples. */
-export function usageOf(profile, tracks, filter) {
+export function usageOf({ sampled: profile }, tracks, filter) {
   const anyView = inAnyView(filter);
   const usage = [0, 0, 0, 0, 0];
   for (const track of tracks) {

@@ -1,18 +1,18 @@
 // Reads what `viewer_data.py` writes.
 //
-// A row is five numbers in `rows`. A track is a run of rows. A stack is a run of location indexes in
-// `items`, root first, with its length just before it.
+// A row is six numbers in `rows`. A track's rows lie between two `edges`. A stack is a run of location
+// indexes in `items`, root first, with its length just before it.
 
 import { nodeNamer } from "./dashboard.js";
 
-export const ROW_WIDTH = 5;
+export const ROW_WIDTH = 6;
 const OUTLIER_KINDS = ["straggler", "stuck"];
 
 export async function readProfile({ packed, ...data }) {
   const unpack = async ([name, text]) => [name, await unpackNumbers(text)];
   const numbers = Object.fromEntries(await Promise.all(Object.entries(packed).map(unpack)));
   const { locations, rows } = numbers;
-  const tracks = readTracks(numbers);
+  const tracks = Array.from(numbers.track_nodes, (node, number) => ({ number, node }));
   const framesByName = new Map();
   const frames = data.frames.map(([name, func, file, line, kind]) => {
     if (!framesByName.has(name)) framesByName.set(name, { name, func, file, line, kind, hash: hash(name) });
@@ -20,9 +20,10 @@ export async function readProfile({ packed, ...data }) {
   });
   for (const vertex of data.vertices) linkUp(vertex, tracks);
   markOutliers(data);
-  return {
+  const profile = {
     ...data,
     rows,
+    edges: numbers.edges,
     framesByName,
     frames: [...framesByName.values()],
     kinds: new Set(frames.map((frame) => frame.kind)),
@@ -36,7 +37,21 @@ export async function readProfile({ packed, ...data }) {
     samples: countSamples(rows, data.views.full),
     nodeName: nodeNamer(data.nodes),
   };
+  const chains = indexStacks(numbers.critical_stacks);
+  profile.sampled = profile;
+  profile.critical = {
+    ...profile,
+    rows: numbers.critical_rows,
+    edges: numbers.critical_edges,
+    wholeStacks: chains,
+    shownStacks: chains,
+    bucket_seconds: data.critical_bucket_seconds,
+  };
+  return profile;
 }
+
+/** The profile that has the rows of that view. Its `sampled` has those that were sampled. */
+export const viewed = (profile, view) => (view === "critical" ? profile.critical : profile);
 
 async function unpackNumbers(text) {
   const characters = atob(text);
@@ -50,16 +65,6 @@ function indexStacks(items) {
   const starts = [];
   for (let at = 0; at < items.length; at += items[at] + 1) starts.push(at + 1);
   return { items, starts };
-}
-
-function readTracks({ track_sizes: sizes, track_nodes: nodes }) {
-  let end = 0;
-  return Array.from(sizes, (size, number) => ({
-    number,
-    node: nodes[number],
-    first: end,
-    end: (end += size),
-  }));
 }
 
 function linkUp(vertex, tracks) {

@@ -11,7 +11,7 @@ import { functionsTab } from "./functions_tab.js";
 import { nodesIn } from "./narrowing.js";
 import { nodesTab } from "./nodes_tab.js";
 import { profileHeading } from "./profile_heading.js";
-import { limitChips, noSamples, prunedNote, viewChoice } from "./sample_controls.js";
+import { limitChips, noSamples, prunedNote, viewChoice, viewNote } from "./sample_controls.js";
 import { scopeList } from "./scope_list.js";
 import { currentSelection } from "./selection.js";
 import { isExport, profileSource } from "./sources.js";
@@ -86,6 +86,7 @@ function workspace(status, profile) {
       ),
       h("div.toolbar.samples", tab.name !== "nodes" && viewChoice(selection), timeline(selection, window)),
       alertBar(missing && `This profile has no ${missing}, so this is ${selection.scope.name}.`),
+      tab.name !== "nodes" && viewNote(selection),
       tab.compares && comparisonNote(selection, other),
       tab.name !== "nodes" && tab.name !== "attempts" && prunedNote([profile, other?.value?.profile]),
       h(

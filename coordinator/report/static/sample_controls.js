@@ -20,14 +20,13 @@ const VIEWS = {
 
 export const viewTitle = (view) => VIEWS[view][0];
 
-export function viewChoice({ profile, view }) {
+export function viewChoice({ view }) {
   const viewButton = ([name, [text, title]]) =>
     button(text, () => change({ view: name === "full" ? null : name }), {
       title,
       "aria-pressed": name === view,
     });
-  const offered = Object.entries(VIEWS).filter(([name]) => name in profile.views);
-  return h("span.segmented", { role: "group", "aria-label": "View" }, offered.map(viewButton));
+  return h("span.segmented", { role: "group", "aria-label": "View" }, Object.entries(VIEWS).map(viewButton));
 }
 
 export function limitChips({ profile, scope }) {
@@ -35,6 +34,13 @@ export function limitChips({ profile, scope }) {
     Boolean(scope.attempt) && chip(scope.name, { attempt: null }),
     Boolean(state.node) && chip(`Node ${profile.nodeName(state.node)}`, { node: null }),
   ];
+}
+
+export function viewNote({ view, scope }) {
+  const part = scope.vertex ? ` This is the part of it that ends in ${scope.name}.` : "";
+  const text =
+    "The job's elapsed time, from the line that waits down to the line that it waits for. Work that nobody waits for has no width.";
+  return view === "critical" && h("p.notice", text, part);
 }
 
 export function rayFramesOption() {

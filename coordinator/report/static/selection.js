@@ -3,6 +3,7 @@
 import { isOn, state } from "./address.js";
 import { otherProfile, restOfVertex } from "./baseline.js";
 import { sampledIn } from "./narrowing.js";
+import { viewed } from "./profile.js";
 import { memo } from "./redraw.js";
 import { rowFilter, weigh } from "./weights.js";
 
@@ -37,8 +38,9 @@ const [filterOf, otherFilterOf] = [memo(rowFilter), memo(rowFilter)];
 const weightsOf = memo(weigh);
 
 /** What every tab draws from. `other` is `{profile, pairing}` of the profile to compare with, if any. */
-export function currentSelection(profile, other) {
-  const view = Object.hasOwn(profile.views, state.view) ? state.view : "full";
+export function currentSelection(whole, other) {
+  const view = Object.hasOwn(whole.views, state.view) ? state.view : "full";
+  const profile = viewed(whole, view);
   const scope = findScope(profile, state.vertex, state.subtask, state.attempt);
   const filter = filterOf(profile, view, state.from, state.to, state.node);
   const peers = peersOf(profile, (scope.vertex ?? profile).subtasks, filter);
@@ -46,8 +48,9 @@ export function currentSelection(profile, other) {
   const weights = weightsOf(profile, scope.tracks, filter, profile[stacks]);
   let baseline = null;
   if (other) {
-    const inOther = otherFilterOf(other.profile, view, state.from, state.to);
-    baseline = otherProfile(profile, other.profile, other.pairing, scope.vertex, inOther, stacks);
+    const theirs = viewed(other.profile, view);
+    const inOther = otherFilterOf(theirs, view, state.from, state.to);
+    baseline = otherProfile(profile, theirs, other.pairing, scope.vertex, inOther, stacks);
   } else if (state.against === "rest" && scope.subtask)
     baseline = restOfVertex(profile, scope, filter, stacks);
   const before = baseline?.weights.total ? baseline.weights : null;

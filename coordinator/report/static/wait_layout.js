@@ -1,11 +1,11 @@
 // Places boxes in columns, each to the right of those that wait for it, and routes the arrows.
 //
 // An arrow that passes a column gets a lane of its own there, so that it never seems to touch a box that it
-// does not. An arrow that closes a cycle runs back through lanes below the boxes.
+// does not. An arrow that closes a cycle runs back through lanes above the boxes.
 
 import { sum } from "./format.js";
 
-export const BOX = { width: 232, height: 66 };
+export const BOX = { width: 232, height: 70 };
 const GAP = { across: 52, down: 10 };
 const LANE_PIXELS = 2;
 const MARGIN_PIXELS = 24; // where an arrow turns round
@@ -63,7 +63,7 @@ function route(from, to, isBack) {
 
 /** Each slot as near as it can be to the height of what leads to it, which keeps arrows from crossing. */
 function stack(slots) {
-  const wish = ({ after, isBack }) => (isBack ? Number.MAX_VALUE : sum(after, middle) / (after.length || 1));
+  const wish = ({ after, isBack }) => (isBack ? -1 : sum(after, middle) / (after.length || 1));
   let top = 0;
   for (const slot of slots.toSorted((a, b) => wish(a) - wish(b))) {
     Object.assign(slot, { top, left: MARGIN_PIXELS + slot.column * (BOX.width + GAP.across) });

@@ -8,16 +8,20 @@ import { memo } from "./redraw.js";
 import { BOX, layOutWaits } from "./wait_layout.js";
 import { badge, muted, sentence } from "./widgets.js";
 
+const ARROWS = {
+  queued: "A dotted arrow is a wait for a call that is queued behind the one it points to.",
+  inferred: "A dashed arrow is inferred: no reference names its target.",
+};
+
 const layoutOf = memo(({ boxes, edges }) => layOutWaits(boxes.length, edges));
 
-/** Open from the start where the waits are the answer. */
 export function waitGraph(waits) {
-  const { boxes, edges, left_out: leftOut } = waits;
+  const { boxes, edges, left_out: leftOut, open } = waits;
   if (!edges.length) return null;
   const { boxes: slots, paths, width, height } = layoutOf(waits);
   const hasCycle = boxes.some((box) => box.in_cycle);
   const arrow = (edge, at) => {
-    const kind = [edge.in_cycle && "bad", edge.inferred && "inferred"].filter(Boolean).join(" ");
+    const kind = [edge.in_cycle && "bad", edge.how].filter(Boolean).join(" ");
     return [
       h("path.line", { d: paths[at].line, class: kind }),
       h("path.head", { d: paths[at].head, class: kind }),
@@ -25,12 +29,12 @@ export function waitGraph(waits) {
   };
   const notes = [
     "An arrow points to what is waited for. A click on a box shows its stack.",
-    edges.some((edge) => edge.inferred) && "A dashed arrow is inferred, and was not read from a reference.",
+    ...new Set(edges.map((edge) => ARROWS[edge.how])),
     leftOut > 0 && `Left out: ${count(leftOut, "box", "boxes")} with less waiting.`,
   ];
   return h(
     "details.card.waits",
-    { open: (hasCycle || boxes.some((box) => box.stuck)) && "", "aria-label": "Who waits for whom" },
+    { open: open && "", "aria-label": "Who waits for whom" },
     h("summary", h("h2", "Who waits for whom"), hasCycle && badge("Cycle", "bad")),
     h(
       "div.wait-scroller",
@@ -49,27 +53,30 @@ export function waitGraph(waits) {
 }
 
 function awaitedBy({ boxes, edges }, from) {
-  const name = (edge) => boxes[edge.to].title + (edge.inferred ? " (inferred)" : "");
+  const name = (edge) => boxes[edge.to].title + (edge.how ? ` (${edge.how})` : "");
   return edges.filter((edge) => edge.from === from).map(name);
 }
 
-function waitBox({ title, where, detail, in_cycle, stuck, place }, { left, top }, awaited) {
+function waitBox(box, { left, top }, awaited) {
+  const { title, function: func, position, detail, in_cycle, stuck, place } = box;
+  // The line is the answer, so a long name gives way to it.
+  const where = func && [h("code.clip", func), h("code.muted", position.split("/").pop())];
   const lines = [
-    h("span.spread", h("strong.clip", title), in_cycle && badge("In the cycle", "bad")),
-    h("code.clip", where),
-    h("span.clip.muted.small", detail),
+    h("strong.clip", title),
+    where && h("span.named", where),
+    h("span.spread", h("span.clip.muted.small", detail), in_cycle && badge("In the cycle", "bad")),
     awaited.length > 0 && h("span.unseen", `Waits for ${awaited.join(", ")}`),
   ];
   const props = {
     class: `wait-box ${in_cycle || stuck ? "bad" : ""}`,
-    title: [title, where, detail].join("\n"),
+    title: [title, func, position, detail].filter(Boolean).join("\n"),
   };
   const style = `left:${left}px;top:${top}px;width:${BOX.width}px;height:${BOX.height}px`;
   return h("li", { style }, place ? placeLink(place, props, lines) : h("div", props, lines));
 }
 
 export function pendingList(pending) {
-  const holder = ({ name, place }) =>
+  const holder = ({ title: name, place }) =>
     place ? placeLink(place, { class: "holder" }, name) : h("span.holder", name);
   const row = ({ reason, message, stuck, holders }) =>
     h(
@@ -81,5 +88,5 @@ export function pendingList(pending) {
         holders.length > 0 && h("span.holders.small", muted("Held by"), holders.map(holder)),
       ),
     );
-  return pending.length > 0 && firstFew("Pending work", pending, row);
+  return pending.length > 0 && firstFew("Pending work", pending, row, h("h2", "Work that has not started"));
 }

@@ -21,15 +21,19 @@ export const hasRange = ({ from, to }) => from > 0 || to < Infinity;
 export const inAnyView = (filter) => ({ ...filter, mask: 0, wanted: 0 });
 export const atAnyTime = (filter) => ({ ...filter, firstSlot: 0, endSlot: Infinity });
 
-/** Calls `visit(stack, micros, samples, state, slot)` for each row that passes the filter. */
-export function eachRow({ rows }, tracks, { mask, wanted, firstSlot, endSlot, nodeIndex }, visit) {
+/** Calls `visit(stack, micros, samples, state, slot, wait)` for each row that passes the filter. */
+export function eachRow({ rows, edges }, tracks, { mask, wanted, firstSlot, endSlot, nodeIndex }, visit) {
   for (const track of tracks) {
     if (nodeIndex !== null && track.node !== nodeIndex) continue;
-    for (let at = track.first * ROW_WIDTH, end = track.end * ROW_WIDTH; at < end; at += ROW_WIDTH) {
+    for (
+      let at = edges[track.number] * ROW_WIDTH, end = edges[track.number + 1] * ROW_WIDTH;
+      at < end;
+      at += ROW_WIDTH
+    ) {
       const slot = rows[at + 2];
       if ((rows[at + 1] & mask) !== wanted || slot < firstSlot || slot >= endSlot) continue;
       // A sample with no measured time must still be drawn.
-      visit(rows[at], rows[at + 4] || rows[at + 3], rows[at + 3], rows[at + 1], slot);
+      visit(rows[at], rows[at + 4] || rows[at + 3], rows[at + 3], rows[at + 1], slot, rows[at + 5]);
     }
   }
 }
@@ -43,6 +47,16 @@ export function timeOf(profile, tracks, filter, chosen = null) {
   return total;
 }
 
+/** The name of a wait -> microseconds, in the stacks that are set in `chosen`. */
+export function waitTimes(profile, tracks, filter, chosen) {
+  const times = new Map();
+  eachRow(profile, tracks, filter, (stack, micros, _samples, _state, _slot, wait) => {
+    const name = profile.wait_names[wait];
+    if (name && chosen[stack]) times.set(name, (times.get(name) ?? 0) + micros);
+  });
+  return times;
+}
+
 /** Weighed stacks: what trees and tables are built from. */
 export function weigh(profile, tracks, filter, stacks, frameAt = profile.frameAt) {
   const micros = new Float64Array(stacks.starts.length);
@@ -53,7 +67,15 @@ export function weigh(profile, tracks, filter, stacks, frameAt = profile.frameAt
     samples[stack] += count;
     total += time;
   });
-  return { ...stacks, frameAt, lineAt: profile.lineAt, micros, samples, total };
+  return {
+    ...stacks,
+    frameAt,
+    lineAt: profile.lineAt,
+    micros,
+    samples,
+    total,
+    isSampled: profile === profile.sampled,
+  };
 }
 
 /** Where in `items` the stack's innermost frame that passes `test` is, or -1. */

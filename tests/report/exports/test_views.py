@@ -46,3 +46,8 @@ def test_a_format_without_views_names_those_with(tmp_path, name):
     ):
         scenes.chain().save(tmp_path / "a", name, view="critical")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_range_of_the_critical_view_keeps_the_whole_windows_chains():
+    cut = queries.export(scenes.starved(), "folded", "critical", start=1, end=3)
+    assert cut.endswith(b";[featurize cannot start] 2000\n")

@@ -27,7 +27,9 @@ PAGE_FIGURES = """async (address) => {
     value: branch.samples,
     seconds: branch.micros / 1e6,
     kind: branch.frame.kind,
-    lines: [...code.linesOf(branch)].map(([at, time]) => [at, time / 50000]).sort((a, b) => a[0] - b[0]),
+    lines: [...code.linesOf(branch)]
+      .map(([at, time]) => [at, weights.isSampled ? time / 50000 : null])
+      .sort((a, b) => a[0] - b[0]),
     ...(before && { baseline_seconds: branch.before / 1e6 }),
     children: branch.children.map(nest).sort((a, b) => (a.name < b.name ? -1 : 1)),
   });
@@ -68,15 +70,13 @@ def any_profile(seed, lines):
     return profile(on(NODE, range(12)), on(scenes.OTHER_NODE, range(12, 16)))
 
 
-def figures_of(tree):
+def figures_of(tree, view="full"):
+    """The critical view's samples are rounded milliseconds, and the page weighs lines by time."""
     kept = {
         name: tree[name] for name in ("name", "value", "seconds", "kind", "baseline_seconds") if name in tree
     }
-    return {
-        **kept,
-        "lines": sorted(tree["lines"]),
-        "children": [figures_of(child) for child in tree["children"]],
-    }
+    lines = [[line, None if view == "critical" else samples] for line, samples in sorted(tree["lines"])]
+    return {**kept, "lines": lines, "children": [figures_of(child, view) for child in tree["children"]]}
 
 
 def agree(page, after, before, vertex=None, view="full", stretch=None):
@@ -88,7 +88,7 @@ def agree(page, after, before, vertex=None, view="full", stretch=None):
         return page.evaluate(PAGE_FIGURES, {**address, **more})
 
     alone = shown(against="nothing")
-    assert alone["tree"] == figures_of(after.flame(vertex, view=view))
+    assert alone["tree"] == figures_of(after.flame(vertex, view=view), view)
     assert alone["functions"] == {
         f.name: [f.self_seconds, f.total_seconds] for f in after.functions(vertex, view=view)
     }
@@ -114,12 +114,12 @@ def agree(page, after, before, vertex=None, view="full", stretch=None):
     }
     difference = after.diff(before, vertex, view)
     if difference["baseline_seconds"]:
-        assert shown(against="baseline")["tree"] == figures_of(difference)
+        assert shown(against="baseline")["tree"] == figures_of(difference, view)
     if vertex and len(subtasks) > 1:
         index = subtasks[0][1].index
         difference = after.diff_subtask(vertex, index, view)
         if difference["baseline_seconds"]:
-            assert shown(against="rest", subtask=index)["tree"] == figures_of(difference)
+            assert shown(against="rest", subtask=index)["tree"] == figures_of(difference, view)
 
 
 def test_views_ranges_and_comparisons_are_those_of_the_api(page, show):
@@ -133,3 +133,10 @@ def test_views_ranges_and_comparisons_are_those_of_the_api(page, show):
         for stretch in (None, (1.2, 2.1), (3, 60)):
             agree(page, after, before, vertex, stretch=stretch)
     assert page.evaluate(PAGE_FIGURES, {"ray": 1})["tree"] == figures_of(after.flame(ray_frames=True))
+
+
+def test_a_chain_of_waits_is_that_of_the_api(page, show):
+    show(scenes.chain(), baseline=scenes.starved())
+    agree(page, scenes.chain(), scenes.starved(), view="critical")
+    part = page.evaluate(PAGE_FIGURES, {"view": "critical", "from": 1, "to": 3})["tree"]
+    assert part == figures_of(scenes.chain().between(1, 3).flame(view="critical"), "critical")

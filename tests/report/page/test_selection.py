@@ -58,7 +58,7 @@ def test_a_hotspot_and_its_frame_each_say_what_they_are_a_share_of(page, show):
     page.get_by_role("link", name="spends 100% of its time").click()
     panel = page.get_by_label("Selected frame")
     expect(panel.get_by_role("definition").first).to_have_text("20.0% 1.00 s")
-    expect(panel).to_contain_text("Shares are of 5.00 s: all of shard in the view Wall time.")
+    expect(panel).to_contain_text("Shares are of 5.00 s: all time of shard in the view Wall time.")
     expect(panel).to_contain_text("The finding's 100% is of the 1.0 s")
 
 
