@@ -110,7 +110,9 @@ def diff(
     ours = weigh_stacks(select_tracks(profile, vertex), view)
     theirs = weigh_stacks(select_tracks(baseline, _same_vertex(profile, baseline, vertex)), view)
     old = baseline.stacks
-    moved = StackTable(paired_frames(old.frames, profile.stacks.frames), old.locations, old.stacks)
+    moved = StackTable(
+        paired_frames(old.frames, profile.stacks.frames), old.locations, old.stacks, old.is_folded
+    )
     return [Side(profile.stacks, ours), Side(moved, theirs)]
 
 

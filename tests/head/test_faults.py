@@ -24,7 +24,7 @@ async def test_a_round_is_whole_and_on_time(world):
     tasks = everywhere(world)
     profile = await world.profile(ProfileCluster())
     assert (samples(profile, *tasks), causes(profile), profile.seconds) == ([100] * 3, [], pytest.approx(5))
-    assert world.now < 1 + 5 + 0.1
+    assert world.now < 1 + 5 + 0.1 and profile.is_recording is False
 
 
 @pytest.mark.parametrize("at", [0.5, 3, 10.9, 11.001])
@@ -112,7 +112,8 @@ async def test_a_recording_outlasts_many_lost_agents(world):
         world.agent(0).die()
     await asyncio.sleep(40)
     await world.head.end(recording)
-    assert samples(decode(await world.head.result(recording)), task)[0] * 0.5 > 215
+    profile = decode(await world.head.result(recording))
+    assert samples(profile, task)[0] * 0.5 > 215 and profile.is_recording
 
 
 async def test_reading_holds_up_neither_merging_nor_leases(world):
