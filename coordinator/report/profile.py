@@ -28,7 +28,7 @@ class Profile(ProfileData):
     @cached_property
     def findings(self) -> list[Finding]:
         """What is slow or stuck, most important first."""
-        return find(self)
+        return list(self.derived(find))
 
     def flame(
         self,

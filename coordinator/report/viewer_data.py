@@ -24,7 +24,6 @@ from coordinator.profile.waits.critical import critical_path
 from coordinator.profile.waits.graph import wait_graph
 from coordinator.profile.waits.wording import end_of
 from coordinator.report.dump import Dump, findings_and_opening, whole_report
-from coordinator.report.profile import Profile
 from coordinator.report.viewer_findings import Links, described
 from coordinator.report.viewer_stacks import Pruner, Stacks
 from coordinator.report.viewer_waits import wait_parts
@@ -38,7 +37,7 @@ _ATTEMPT_FIELDS = ("task_id", "number", "pid", "outcome", "explanation", "diagno
 def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
     critical = viewed(profile, "critical")
     table = critical.stacks  # with the profile's frames and locations, and some marks after them
-    findings = profile.findings if isinstance(profile, Profile) else find(profile)
+    findings = profile.derived(find)
     size = max(sum(map(len, each.stacks)) for each in (profile.stacks, table))
     is_pruned = may_prune and size > MOST_UNPRUNED_FRAMES
     named = {each.frame for each in findings} | {stop.frame.name for stop in wait_graph(profile).boxes}

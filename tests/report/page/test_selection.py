@@ -5,7 +5,7 @@ import re
 from click.testing import CliRunner
 from playwright.sync_api import expect
 
-from coordinator.cli import files
+from coordinator.cli import main
 from rayflame_workers.protocol import AWAITING
 from tests.report.page import scenes
 from tests.report.page.reading import address, expect_focus, graph, open_tab, press_button, rows
@@ -113,7 +113,7 @@ def test_an_exported_file_opens_on_what_was_asked_for(page, tmp_path):
     for each in before, after:
         scenes.shards().save(each)
     asked = [str(before), str(after), "--vertex", " SHARD", "--view", "On CPU", "-o", str(path)]
-    assert CliRunner().invoke(files.diff, asked).exit_code == 0
+    assert CliRunner().invoke(main, ["diff", *asked]).exit_code == 0
     page.goto(path.as_uri())
     expect_focus(page, "shard: 100%, 9.00 s, 180 samples, 100% in the baseline")
     press_button(page, "Wall time")
