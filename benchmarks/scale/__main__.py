@@ -48,11 +48,11 @@ def run(gcs_address: str, nodes: int, window: float = 5, waiting: bool = False, 
     return figures
 
 
-def run_released(gcs_address: str) -> dict:
+def run_released(gcs_address: str, nodes: int) -> dict:
     archive = subprocess.run(["git", "archive", RELEASED], cwd=ROOT, check=True, capture_output=True).stdout
     with tempfile.TemporaryDirectory() as folder, tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
-        return run(gcs_address, 1000, code=Path(folder))
+        return run(gcs_address, nodes, code=Path(folder))
 
 
 def show(
@@ -111,22 +111,22 @@ def main(parts: list[str]) -> int:
         show(report, "100 nodes", runs["small"])
     if set(parts) - {"small", "gcs"}:
         with simulation.serving_gcs(1000) as address:
+            if "released" in parts:
+                runs["released"] = run_released(address, 1000)
+                show(report, "1,000 nodes, released", runs["released"], has_targets=False)
             for part, name, options in (
                 ("large", "1,000 nodes", {}),
-                ("waits", "1,000 nodes, all waiting", {"waiting": True}),
                 ("long", "1,000 nodes, 60 s", {"window": 60}),
+                ("waits", "1,000 nodes, all waiting", {"waiting": True}),
             ):
                 if part in parts:
                     runs[part] = run(address, 1000, **options)
                     show(report, name, runs[part], most_megabytes=None if part == "long" else 600)
-            if "released" in parts:
-                runs["released"] = run_released(address)
-                show(report, "1,000 nodes, released", runs["released"], has_targets=False)
-    compare(report, runs)
+                    compare(report, part, runs)
     return report.exit_code
 
 
-def compare(report: Report, runs: dict[str, dict]) -> None:
+def compare(report: Report, latest: str, runs: dict[str, dict]) -> None:
     for measure, part, other, field, most in (
         ("Time to findings, against the released main", "large", "released", "to_findings", 1 / 15),
         ("The same, all waiting", "waits", "released", "to_findings", 1 / 15),
@@ -136,7 +136,7 @@ def compare(report: Report, runs: dict[str, dict]) -> None:
         # A head that fell behind would have twelve times as much to catch up on.
         ("From 5 to 60 s: time to the profile", "long", "large", "to_profile", 3),
     ):
-        if part in runs and other in runs:
+        if part == latest and other in runs:
             ratio = runs[part][field] / runs[other][field]
             report.figure(measure, ratio, "times", most, f"1 in {1 / ratio:.1f}" if ratio < 1 else "")
 

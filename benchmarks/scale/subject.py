@@ -42,6 +42,7 @@ else:
 
 ROUND_MARK, STREAM_MARK = "R" * 16, "S" * 20
 TREE_EVERY_SECONDS = 15
+ANSWER_SECONDS = 300 if IS_RELEASED else 60
 
 
 def packed(batches: list[dict]) -> list[tuple[float, bytes]]:
@@ -51,10 +52,12 @@ def packed(batches: list[dict]) -> list[tuple[float, bytes]]:
         return kind(**{name: value for name, value in (fields | changes).items() if name in kind._fields})
 
     def part(fields):
-        track = make(protocol.TrackId, fields["track"], work=make(protocol.Work, fields["track"]["work"]))
-        return make(protocol.TrackPart, fields, track=track)
+        track = fields["track"] | {"work": make(protocol.Work, fields["track"]["work"])}
+        if IS_RELEASED:
+            return make(protocol.TrackPart, fields | track)
+        return make(protocol.TrackPart, fields, track=make(protocol.TrackId, track))
 
-    pack, found = protocol.pack_batch if IS_RELEASED else protocol.BatchPacker().pack, []
+    pack, found = protocol.pack if IS_RELEASED else protocol.BatchPacker().pack, []
     for fields in batches:
         batch = make(
             protocol.SampleBatch,
@@ -132,7 +135,7 @@ class Routes:
         self._session.headers["Authorization"] = f"Bearer {os.environ.get('RAY_AUTH_TOKEN')}"
 
     def ask(self, path: str, method: str = "GET", **options) -> requests.Response:
-        response = self._session.request(method, self._url + path, timeout=600, **options)
+        response = self._session.request(method, self._url + path, timeout=ANSWER_SECONDS, **options)
         assert response.ok, response.text
         return response
 

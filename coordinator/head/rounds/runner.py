@@ -161,10 +161,12 @@ class Runner:
 
     async def _keep_watching(self) -> None:
         pause, clock = _POLL_SECONDS, self._shop.clock
-        while not (self.confirmed.is_set() and self._shop.book.is_closed(self.round)):
+        while True:
             with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(self._look_now.wait(), pause)
             self._look_now.clear()
+            if self.confirmed.is_set() and self._shop.book.is_closed(self.round):
+                return
             began = clock()
             try:
                 await self._poll()
