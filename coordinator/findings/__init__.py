@@ -14,16 +14,20 @@ from coordinator.findings import (
     gil_contention,
     hotspot,
     overdue,
+    overhead,
+    stall,
     straggler,
     stuck,
     unschedulable,
 )
 from coordinator.findings.finding import Finding
+from coordinator.findings.healthy import verdict
+from coordinator.findings.ranking import rank
 from coordinator.findings.survey import Survey
 from coordinator.profile.model import ProfileData
 from coordinator.profile.wording import counted
 
-__all__ = ["Finding", "find"]
+__all__ = ["Finding", "find", "verdict"]
 
 _MOST_OF_A_KIND = 5
 _MOST_HOTSPOTS = 10
@@ -35,20 +39,22 @@ def find(profile: ProfileData) -> list[Finding]:
     stragglers = list(straggler.find(survey))
     named = {(each.vertex, each.subtask) for each in stragglers}
     stragglers += [each for each in overdue.find(survey) if (each.vertex, each.subtask) not in named]
-    still = _worst(stuck.find(survey))
-    # One that used no CPU at all is surely hung. Otherwise, that it is slow is the safer thing to say first.
-    return [
+    stalls = list(stall.find(survey))
+    still = [*stuck.find(survey), *(each for each in stalls if each.kind == "stuck")]
+    found = [
         *_worst(deadlock.find(profile)),
         *_worst(unschedulable.find(profile)),
-        *(each for each in still if not each.figures["cpu_seconds"]),
+        *_worst(each for each in stalls if each.kind == "stall"),
         *_worst(stragglers),
-        *(each for each in still if each.figures["cpu_seconds"]),
+        *_worst({(each.vertex, each.subtask): each for each in reversed(still)}.values()),
         *_worst(_joined(blocked_event_loop.find(survey), "subtask")),
         *_worst(_joined(gil_contention.find(survey), "subtask")),
+        *_worst(overhead.find(survey)),
         *_worst(bottleneck.find(survey)),
         *_worst(_joined(cpu_starved.find(survey), "node")),
         *_worst(hotspot.find(survey), _MOST_HOTSPOTS),
     ]
+    return rank(survey, found)
 
 
 def _worst(findings: Iterable[Finding], most: int = _MOST_OF_A_KIND) -> list[Finding]:

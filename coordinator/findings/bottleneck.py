@@ -7,20 +7,23 @@ one stage of several, a child or a thread, the garbage collector, or the driver 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
+from coordinator.findings import low_parallelism
 from coordinator.findings.finding import Finding
-from coordinator.findings.spots import Spot, last_stack
+from coordinator.findings.overhead import is_users
+from coordinator.findings.spot_wording import elapsed, finding_at, waiters, who
+from coordinator.findings.spots import Spot
 from coordinator.findings.survey import Survey
-from coordinator.profile.model import ProfileData
 from coordinator.profile.places import Wait
 from coordinator.profile.waits.critical import critical_path
-from coordinator.profile.waits.flow import COLLECTOR, Link
+from coordinator.profile.waits.flow import COLLECTOR
 from coordinator.profile.waits.presence import Lens
-from coordinator.profile.waits.routes import INFERRED, QUEUED
+from coordinator.profile.waits.routes import QUEUED
 from coordinator.profile.waits.wording import doing
-from coordinator.profile.wording import counted, duration, harmless, subtask_name
+from coordinator.profile.wording import duration
 from rayflame_workers.protocol import STATE_UNKNOWN
 from rayflame_workers.ray_private import names
 
@@ -31,7 +34,6 @@ _OF_A_VERTEX = 0.5
 _OF_THE_COLLECTOR = 0.15
 _NARROW = 1.5  # subtasks there at once
 _IDLE = 0.25  # tasks at work, on average
-_MOST_WAITERS = 4
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -40,22 +42,19 @@ def find(survey: Survey) -> Iterator[Finding]:
         if spot.share >= _OF_THE_COLLECTOR and 2 * spot.seconds >= least:
             yield _collector(spot)
     named = set()
-    functions = spots.grouped(
-        lambda chain, place: None if chain[-1].mark else (chain[-1].helper, place.frame)
-    )
-    vertices = spots.grouped(lambda chain, _: None if chain[-1].mark else chain[-1].helper)
+    is_own = partial(is_users, survey.profile)
+    functions = spots.grouped(lambda chain, place: (chain[-1].helper, place.frame) if is_own(chain) else None)
+    vertices = spots.grouped(lambda chain, _: chain[-1].helper if is_own(chain) else None)
     for candidates, least_share in ((functions, _OF_A_FUNCTION), (vertices, _OF_A_VERTEX)):
         for spot in candidates:
             is_large = spot.share >= least_share and spot.seconds >= least
             if is_large and spot.key not in named and _holds_up_the_job(survey, spot):
                 named.add(spot.key)
-                yield _finding(survey, spot)
+                yield low_parallelism.judge(spot) or _finding(survey, spot)
 
 
 def _holds_up_the_job(survey: Survey, spot: Spot) -> bool:
     profile, place, chain = survey.profile, spot.place, spot.chain
-    if not place.is_own and not chain[-1].helper:
-        return False
     if place.waits_for() >= Wait.INPUT and not (spot.wait and spot.wait.kind in ("socket", "file_lock")):
         return False  # the chain goes on, out of sight
     if chain[-1].helper:
@@ -107,15 +106,15 @@ def _finding(survey: Survey, spot: Spot) -> Finding:
     place, wait = spot.place, spot.wait
     is_known = not (spot.time.state & STATE_UNKNOWN).any()
     state = doing(wait) if wait else ("runs" if spot.is_running else "is off CPU") * is_known
-    sentences = [f"{_elapsed(spot)} to {_who(spot)} in {place.chain}{f', where it {state}' * bool(state)}."]
-    sentences += filter(None, [_waiters(spot), _circumstances(survey, spot), _advice(spot)])
-    return _made(spot, sentences)
+    sentences = [f"{elapsed(spot)} to {who(spot)} in {place.chain}{f', where it {state}' * bool(state)}."]
+    sentences += filter(None, [waiters(spot), _circumstances(survey, spot), _advice(spot)])
+    return finding_at(spot, "bottleneck", sentences)
 
 
 def _collector(spot: Spot) -> Finding:
     place, is_rays = spot.place, spot.vertex.kind == "ray"
     if is_rays:
-        spot = _as_its_waiters(spot)
+        spot = spot.atwaiters()
         cause = (
             "Ray set it off, as it does when the object store or the node's memory runs short. It keeps"
             f" the GIL from {spot.place.chain}."
@@ -126,65 +125,12 @@ def _collector(spot: Spot) -> Finding:
         "That line is not slow itself: call `gc.freeze()` once the long-lived objects are made, keep them"
         f" in arrays, or {'put fewer objects in the store' if is_rays else 'raise `gc.set_threshold`'}."
     )
-    return _made(
-        spot, [f"{_elapsed(spot)} to the garbage collector in {_who(spot)}.", cause, advice], collector=1.0
+    return finding_at(
+        spot,
+        "bottleneck",
+        [f"{elapsed(spot)} to the garbage collector in {who(spot)}.", cause, advice],
+        collector=1.0,
     )
-
-
-def _as_its_waiters(spot: Spot) -> Spot:
-    """The same time, as that of the thread that Ray's collector holds up."""
-    chains = {
-        link: chain[: chain.index([each for each in chain if each.stack >= 0][-2]) + 1]
-        for link, chain in spot.chains.items()
-    }
-    return Spot(spot.profile, spot.job_micros, chains, spot.micros)
-
-
-def _made(spot: Spot, sentences: list[str], **figures: float) -> Finding:
-    subtask, place = spot.subtask, spot.place
-    if subtask and not any(each is subtask for each in spot.vertex.subtasks):
-        subtask = next((each for each in spot.vertex.subtasks if each.key == subtask.key), None)
-    figures = {"seconds": spot.seconds, "share": spot.share, "inferred": spot.share_via(INFERRED), **figures}
-    index, message = subtask.index if subtask else None, harmless(" ".join(sentences))
-    return Finding(
-        "bottleneck", spot.key, index, place.frame.name, message, place.line, spot.node_id, figures
-    )
-
-
-def _elapsed(spot: Spot) -> str:
-    return f"{spot.share:.0%} of the job's time ({duration(spot.seconds)}) goes"
-
-
-def _who(spot: Spot) -> str:
-    vertex, subtask, helper = spot.vertex, spot.subtask, last_stack(spot.chain).helper
-    name = "the driver" if vertex.kind == "driver" else f"`{spot.key}`"
-    if subtask and vertex.kind != "driver" and (len(vertex.subtasks) > 1 or subtask.label not in spot.key):
-        name = f"{subtask_name(vertex, subtask)} of {name}"
-    return f"a {'child process' if helper == 'child' else helper} of {name}" if helper else name
-
-
-def _waiters(spot: Spot) -> str:
-    """Such as "The driver at job.py:9 waits for `a` at job.py:4, which waits for it."."""
-    profile, chain = spot.profile, spot.chain
-    stacks = [at for at, link in enumerate(chain) if link.stack >= 0]
-    if len(stacks) < 2:
-        return ""
-    clauses = []
-    for at in stacks[1:]:
-        target = "it" if at == stacks[-1] else _waiter(profile, chain[at])
-        via = chain[at - 1].mark
-        clauses.append(f"waits for {'a call that is queued behind ' * (via == QUEUED)}{target}")
-    if len(clauses) > _MOST_WAITERS:
-        clauses[1:-2] = [f"waits through {counted(len(clauses) - 3, 'more call')} for one"]
-    first = _waiter(profile, chain[stacks[0]])
-    inferred = " That is inferred: no reference names it." * (spot.share_via(INFERRED) > 0.5)
-    return f"{first[0].upper()}{first[1:]} {', which '.join(clauses)}.{inferred}"
-
-
-def _waiter(profile: ProfileData, link: Link) -> str:
-    key, vertex = list(profile.vertices.items())[link.vertex]
-    name = "the driver" if vertex.kind == "driver" else f"`{key}`"
-    return f"{f'a {link.helper} of ' * bool(link.helper)}{name} at {profile.places[link.stack].position}"
 
 
 def _circumstances(survey: Survey, spot: Spot) -> str:

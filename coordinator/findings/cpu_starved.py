@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,6 +16,7 @@ from rayflame_workers.protocol import ON_CPU, NodeUsage
 
 _LEAST_SHARE = 1 / 3  # of the time in which the work wanted a core
 _LEAST_CORES = 0.4  # missing, on average over the window
+_MOSTLY_NATIVE = 0.5
 _LEAST_SECONDS = 0.25
 _THROTTLED_SHARE = 0.25  # of the quota's periods
 _FULL_SHARE = 0.85
@@ -43,19 +45,34 @@ def _judge(survey: Survey, node_id: str, tracks: Array) -> Finding | None:
         return None
     worst = int(np.bincount(vertex_of, times[:, TIMES.index("queued")]).argmax())
     key, places = list(profile.vertices)[worst], survey.places
-    ready = sum(
-        total(places.numbers[rows.stack], rows.samples * (rows.state & ON_CPU), len(places.all))
-        for _, rows in profile.columns.chunks(tracks[vertex_of == worst])
+    ready = places.named(
+        sum(
+            total(places.numbers[rows.stack], rows.samples * (rows.state & ON_CPU), len(places.all))
+            for _, rows in profile.columns.chunks(tracks[vertex_of == worst])
+        )
+        + np.zeros(len(places.all), np.int64)
     )
-    place = places.all[np.argmax(ready)]
+    own = Counter({place: count for place, count in ready.items() if place.is_own and not place.imports})
+    if 2 * own.total() <= ready.total():
+        return None  # workers were starting, or it was Ray's own work
+    [(place, _)] = own.most_common(1)
+    remedy = _native_remedy(usage) or _remedy(profile.nodes.get(node_id), ran)
     message = (
         f"On node {node_name(profile, node_id)}, work waited {duration(usage.queued)} for a core and ran for"
-        f" {duration(ran)}. {key} waited most, in {place.phrase}. {_remedy(profile.nodes.get(node_id), ran)}"
+        f" {duration(ran)}. {key} waited most, in {place.phrase}. {remedy}"
     )
     figures = {"seconds": usage.queued, "cpu_seconds": ran, "share": share}
     return Finding(
         "cpu_starved", key, None, place.frame.name, harmless(message), place.line, node_id, figures
     )
+
+
+def _native_remedy(usage: Usage) -> str:
+    share = usage.native / (usage.user + usage.system or 1)
+    return (
+        f"Native threads used {share:.0%} of the CPU time, so there are more of them than cores: set"
+        " `OMP_NUM_THREADS` to each task's `num_cpus`, or cap the pools with `threadpoolctl`."
+    ) * (share >= _MOSTLY_NATIVE)
 
 
 def _remedy(node: Node | None, ran: float) -> str:

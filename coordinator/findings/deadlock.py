@@ -75,6 +75,6 @@ def _advice(cycle: Cycle) -> str:
     if head.state & IN_LOOP:
         return "That wait blocks its actor's event loop: `await` the reference in place of `ray.get`."
     return (
-        "An actor runs one call at a time: pass the value along in place of calling back, return the reference"
-        " without waiting for it, or make the actor async."
+        "An actor runs one call at a time: pass the value along in place of calling back, return the"
+        " reference without waiting for it, or make the actor async."
     )

@@ -108,15 +108,10 @@ def _is_to_blame(activity: Activity, loss_per_call: float) -> bool:
         return False
     if 2 * activity.seconds < activity.end - activity.start:
         return False
-    excused = sum(count for place, count in activity.places.items() if _is_excused(place))
-    return 2 * excused < activity.samples
-
-
-def _is_excused(place: Place) -> bool:
-    imports = place.call == "_find_and_load" or any(
-        place.table.frames[at.frame].function == "<module>" for at in place.path
+    excused = sum(
+        count for place, count in activity.places.items() if place.imports or place.waits_for() >= Wait.INPUT
     )
-    return imports or place.waits_for() >= Wait.INPUT
+    return 2 * excused < activity.samples
 
 
 def _main_place(activity: Activity) -> Place:

@@ -75,7 +75,10 @@ class Spot:
         """The one that has most of the time, if any has."""
         owners = self.profile.owners
         at = self._most(owners.subtask[self.time.track], 0.6)
-        return None if at is None else owners.subtasks[at][2]
+        if at is None:
+            return None
+        # By its key, since Ray's collector runs in the worker of a subtask of another vertex.
+        return next((each for each in self.vertex.subtasks if each.key == owners.subtasks[at][2].key), None)
 
     @property
     def node_id(self) -> str:
@@ -95,6 +98,11 @@ class Spot:
     def is_running(self) -> bool:
         return self._most(self.time.state & (ON_CPU | WANTS_GIL) != 0, 0.5) == 1
 
+    def at_waiters(self) -> Spot:
+        """The same time, as that of the lines that wait for it."""
+        chains = {link: chain[: chain.index(waiter_of(chain)) + 1] for link, chain in self.chains.items()}
+        return Spot(self.profile, self.job_micros, chains, self.micros)
+
     def share_via(self, mark: Frame) -> float:
         """Of this spot's time."""
         marked = [link for link, chain in self.chains.items() if any(each.mark == mark for each in chain)]
@@ -112,15 +120,19 @@ def last_stack(chain: list[Link]) -> Link:
     return next(link for link in reversed(chain) if link.stack >= 0)
 
 
+def waiter_of(chain: list[Link]) -> Link:
+    """The last stack but one, or the only one."""
+    return [link for link in chain if link.stack >= 0][-2:][0]
+
+
 class Spots:
     def __init__(self, profile: ProfileData) -> None:
         flow = critical_path(profile).flow
         sums = np.bincount(flow.ends.link, flow.ends.micros).round().astype(np.int64)
         self._profile = profile
         self._ends = [(link, flow.chain(link), int(sums[link])) for link in np.flatnonzero(sums).tolist()]
-        self._jobs: Counter[Link] = Counter()
-        for _, chain, micros in self._ends:
-            self._jobs[chain[0]] += micros
+        roots = {chain[0] for _, chain, _ in self._ends}
+        self.job_micros = float(sums.sum()) / (len(roots) or 1)  # the jobs share the window evenly
 
     def grouped(self, key: Callable[[list[Link], Place], Hashable]) -> list[Spot]:
         """Largest first. `key` is given a chain and its last place, and returns None to leave it out."""
@@ -130,7 +142,11 @@ class Spots:
                 own = key(chain, self._profile.places[last_stack(chain).stack])
                 if own is not None:
                     spot = spots.setdefault(
-                        (chain[0], chain[-1].vertex, own), Spot(self._profile, self._jobs[chain[0]])
+                        (chain[0], chain[-1].vertex, own), Spot(self._profile, self.job_micros)
                     )
                     spot.chains[link], spot.micros[link] = chain, micros
         return sorted(spots.values(), key=lambda spot: -spot.share)
+
+    def share(self, is_counted: Callable[[list[Link]], bool]) -> float:
+        """Of its job's time, for chains that are all of one job."""
+        return sum(micros / self.job_micros for _, chain, micros in self._ends if is_counted(chain))

@@ -14,6 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import cache, partial
+from itertools import chain
 from typing import NamedTuple
 
 from coordinator.findings.finding import Finding
@@ -40,6 +41,7 @@ _TIMES_WHEN_STARVED = 2.5
 _FALSE_ALARMS = 1e-3  # per vertex, from sampling noise
 _DEVIATIONS = 5.0
 _AHEAD_SAMPLES = 5
+_LOOP_BUCKETS = 4
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -147,7 +149,9 @@ def _judge(team: Team, shares: Shares, suspect: _Suspect, whereabouts: _Whereabo
         phases = place.frames == their_place.frames and (team.only_places[peers] >= 0).all()
         if peer_count < 2 or share - usual < _EXCESS_OTHERWISE or not (absent or alone) or phases:
             return None
-        if team.may_be_a_phase(odd, peers, share - usual) or _is_ahead(team.survey, odd, region, instead):
+        if team.may_be_a_phase(odd, peers, share - usual) and not _loop_through(team, peers, place):
+            return None
+        if _is_ahead(team.survey, odd, region, instead):
             return None
     at = _outermost(place, region, its_shares, peer_shares)
     message = (
@@ -206,3 +210,16 @@ def _is_ahead(survey: Survey, odd: Activity, region: Region, instead: Region) ->
             for each in regions(survey.places[stack]) & slots.keys():
                 slots[each] += [slot] * min(count, _AHEAD_SAMPLES)
     return len(slots[instead]) >= _AHEAD_SAMPLES and max(slots[instead]) <= min(slots[region])
+
+
+def _loop_through(team: Team, peers: Array, place: Place) -> bool:
+    """Whether the peers keep entering and leaving a function on the way to `place`. Then age is no excuse."""
+    frames, places = place.frames - {place.path[0].frame}, team.survey.places
+
+    def loops(peer: Activity) -> bool:
+        slots: dict[bool, set[int]] = {True: set(), False: set()}
+        for stack, _, slot, _, _ in chain.from_iterable(peer.subtask.tracks):
+            slots[not frames.isdisjoint(places[stack].frames)].add(slot)
+        return len(slots[True] & slots[False]) >= _LOOP_BUCKETS
+
+    return all(map(loops, team.part(peers)))

@@ -115,7 +115,7 @@ class Survey:
 
     @cached_property
     def spots(self) -> Spots:
-        return Spots(self.profile)
+        return self.profile.derived(Spots)
 
     @cached_property
     def gil_waits(self) -> Counter[Process]:

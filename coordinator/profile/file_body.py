@@ -40,6 +40,7 @@ def _body(profile: ProfileData) -> dict[str, Any]:
     return {
         "bucket_seconds": profile.bucket_seconds,
         "asked": profile.asked,
+        "cpus": profile.cpus,
         "is_recording": profile.is_recording,
         "frames": _table(Frame, stacks.frames),
         "locations": _table(Location, stacks.locations),
@@ -83,6 +84,7 @@ def fill(profile: ProfileData, body: dict[str, Any]) -> None:
         node.samplers, node.effort, node.usage = list(node.samplers), effort, _records(NodeUsage, usage)
     profile.bucket_seconds, profile.asked = body["bucket_seconds"], list(body["asked"])
     profile.is_recording = body.get("is_recording")
+    profile.cpus = body.get("cpus", 0.0)
     profile.stacks = StackTable(
         _records(Frame, body["frames"]), _records(Location, body["locations"]), list(body["stacks"])
     )

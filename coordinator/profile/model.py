@@ -215,6 +215,7 @@ class ProfileData:
     nodes: dict[str, Node] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     pending: list[Pending] = field(default_factory=list)
+    cpus: float = 0.0  # that Ray has in the whole cluster. 0: not known
     asked: list[str] = field(default_factory=list)  # the keys of the subtasks that were asked for. Empty: all
     is_recording: bool | None = False  # the window closed with the work. None: an older file does not say
 

@@ -100,6 +100,12 @@ class Place:
         return self.path[: waits.index(Wait.PEERS, 1)] if Wait.PEERS in waits[1:] else ()
 
     @property
+    def imports(self) -> bool:
+        """A worker does that once, so it is start-up and not the work itself."""
+        modules = [at for at in self.path[1:] if self.table.frames[at.frame].function == "<module>"]
+        return self.call == "_find_and_load" or bool(modules)
+
+    @property
     def meets_peers(self) -> bool:
         """Whether a name says that it is in a collective or at a barrier."""
         frames = [

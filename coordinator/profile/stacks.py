@@ -73,6 +73,10 @@ class StackTable:
     def trace(self, stack: int, ray_frames: bool = False) -> Trace:
         return tuple((self.frames[frame], line) for frame, line in self.shown(stack, ray_frames))
 
+    def is_chore(self, stack: int) -> bool:
+        """Whether it is Ray's work around a task, such as reading its arguments."""
+        return _short_name(self.frames[self.locations[self.path(stack)[0]].frame]) in names.TASK_CHORES
+
     def paths(self, stacks: Array, ray_frames: bool = False) -> Paths:
         paths = [self.path(stack, ray_frames) for stack in stacks.tolist()]
         steps = np.fromiter((step for path in paths for step in path), np.int32)

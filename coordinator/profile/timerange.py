@@ -55,7 +55,7 @@ def between(profile: ProfileData, start: float, end: float) -> ProfileData:
         vertices=vertices,
         nodes={key: _cut_node(node, start, end, profile.seconds) for key, node in profile.nodes.items()},
         problems=list(profile.problems),
-        pending=list(profile.pending) if end == profile.seconds else [],  # it is that of the window's end
+        pending=[work for work in profile.pending if (work.since or 0.0) < profile.started + end],
     )
     used = columns.sizes > 0
     columns = replace(columns, sizes=columns.sizes[used], times=columns.times[used])

@@ -29,7 +29,13 @@ def test_gil_contention_names_the_holder_and_not_the_busiest():
     burner = track(call(0, 9, "Trainer.multiply"), row(trace("multiply"), 100, ON_CPU), tid=9)
     [finding] = found("gil_contention", burner, *fighting(0))
     assert (finding.vertex, finding.subtask, finding.frame) == ("Trainer.step", 0, "parse (job.py:1)")
-    assert finding.figures == {"seconds": 10.05, "threads": 3, "share": 1.0, "subtasks": 1}
+    assert finding.figures == {
+        "seconds": 10.05,
+        "threads": 3,
+        "share": 1.0,
+        "subtasks": 1,
+        "saved_seconds": 0.375,
+    }
 
 
 def test_the_holder_may_be_in_another_vertex_than_its_victims():
@@ -46,7 +52,7 @@ def test_a_heartbeat_beside_busy_code_is_no_contention():
 def test_one_fault_in_many_actors_is_one_finding():
     [finding] = found("gil_contention", *(each for actor in range(50) for each in fighting(actor)))
     assert finding.figures["subtasks"] == 50
-    assert finding.message.endswith("So too: 49 more subtasks.")
+    assert "So too: 49 more subtasks." in finding.message
 
 
 def test_a_sleeping_call_on_the_loop_is_named():

@@ -38,7 +38,7 @@ class Lens(IntEnum):
     """The rows of a track that time can go to."""
 
     ALL = 0
-    WORK = 1  # the user's code, unless it waits for input or for other tasks
+    WORK = 1  # the user's code and Ray's chores for it, unless it waits for input or for other tasks
     COLLECTOR = 2
 
 
@@ -68,6 +68,8 @@ class Presence:
         self._takes_input = np.array([p.waits_for() is Wait.INPUT for p in places.all], bool)[places.numbers]
         self._meets = np.array([place.meets_peers for place in places.all], bool)[places.numbers]
         self._reduces = np.array([p.call.endswith(".backward") for p in places.all], bool)[places.numbers]
+        chores = np.array(list(map(profile.stacks.is_chore, range(len(places.numbers)))), bool)
+        self._is_for_the_user = places.are_own | chores
         self.is_work = np.array([track.role in ("task", "remainder") for track in owners.tracks], bool)
         teams: dict[tuple[str, str], int] = {}
         keys = [
@@ -111,9 +113,7 @@ class Presence:
             has_helpers = np.isin(leads, (Lead.HELPERS, Lead.CHILDREN)) & self.is_work[tracks]
             is_idle = self._takes_input[rows.stack] & ~has_helpers
             for_others = np.isin(leads, (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA))
-            chosen = (
-                self.profile.places.are_own[rows.stack] & ~is_idle & (~for_others | self.is_with_peers(rows))
-            )
+            chosen = self._is_for_the_user[rows.stack] & ~is_idle & (~for_others | self.is_with_peers(rows))
         return chosen
 
     def leads(self, rows: Rows) -> Array:

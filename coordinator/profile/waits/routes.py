@@ -131,7 +131,7 @@ class Routes:
             w for w in self._profile.pending if w.job_id == job_id and w.stalled and w.reason not in _FOLLOWED
         ]
         pool = self._pool(job_id, "data" if lead is Lead.DATA else "all")
-        return Route([pool], pending_mark(stalled[0]) if stalled else None)
+        return Route([pool], pending_mark(stalled[0]) if stalled else None, True)
 
     def _to_tasks(self, wait: Wait, job_id: str, outlasts: bool) -> Route:
         """`outlasts`: the wait had not ended when the window did."""

@@ -12,6 +12,8 @@ PACKAGE = "ray/"
 SERVE_PACKAGE = "ray/serve/"
 DATA_PACKAGE = "ray/data/"
 RUNNER_PACKAGES = ("ray/train/", "ray/tune/")  # their drivers poll the workers
+SERIALIZATION_FILES = ("ray/_private/serialization.py", "ray/cloudpickle/")
+SUBMISSION_FILES = ("ray/remote_function.py", "ray/actor.py")
 API_FILE = "ray/_private/worker.py"  # has `get`, `wait` and `put`
 PLAIN_METHOD_FILE = "ray/_private/async_compat.py"  # puts an async actor's plain `def` on its loop
 

@@ -1,0 +1,128 @@
+"""`overhead`: on the critical path, Ray's own work outweighs the user's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from statistics import median
+
+from coordinator.findings.finding import Finding
+from coordinator.findings.spot_wording import finding_at, waiter
+from coordinator.findings.spots import Spot, last_stack
+from coordinator.findings.survey import Survey
+from coordinator.profile.model import ProfileData
+from coordinator.profile.waits.flow import Link
+from coordinator.profile.waits.routes import OVERHEAD
+from coordinator.profile.wording import duration
+from rayflame_workers.ray_private import names
+
+_LEAST_SHARE = 0.25
+_LEAST_SAMPLES = 10
+_TINY_SECONDS = 0.005
+_MANY_CALLS = 20
+PICKLING, SUBMITTING, SCHEDULING = "pickling", "submitting", "scheduling"
+
+
+def is_rays_work(profile: ProfileData, chain: list[Link]) -> str:
+    """Which of Ray's chores a chain ends in, if any."""
+    if chain[-1].mark:
+        return SCHEDULING * (chain[-1].mark == OVERHEAD)
+    stack, table = chain[-1].stack, profile.stacks
+    place = profile.places[stack]
+    called = table.frames[place.outside[0]].file if place.outside else ""
+    if not (called.startswith(names.PACKAGE) or table.is_chore(stack)) or _imports(profile, stack):
+        return ""
+    if any(frame.file.startswith(names.SERIALIZATION_FILES) for frame, _ in table.trace(stack)):
+        return PICKLING
+    return SUBMITTING * called.startswith(names.SUBMISSION_FILES)
+
+
+def _imports(profile: ProfileData, stack: int) -> bool:
+    """Unpickling imports what it needs, once per worker."""
+    return any(frame.file.startswith("<frozen importlib") for frame, _ in profile.stacks.trace(stack))
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    profile, spots = survey.profile, survey.spots
+    jobs: dict[Link, dict[str, list[Spot]]] = {}
+    for spot in spots.grouped(
+        lambda chain, place: ((chore := is_rays_work(profile, chain)) and (chore, place)) or None
+    ):
+        jobs.setdefault(spot.chain[0], {}).setdefault(is_rays_work(profile, spot.chain), []).append(spot)
+    for root, chores in jobs.items():
+        shares = {chore: sum(each.share for each in own) for chore, own in chores.items()}
+        users = spots.share(lambda chain, root=root: chain[0] == root and is_users(profile, chain))  # type: ignore[misc]
+        is_large = sum(shares.values()) >= max(
+            _LEAST_SHARE, users, _LEAST_SAMPLES * profile.interval / profile.seconds
+        )
+        if is_large and (finding := _judge(profile, chores, shares)):
+            yield finding
+
+
+def is_users(profile: ProfileData, chain: list[Link]) -> bool:
+    """Whether a chain ends in the user's own work, unlike start-up, Ray's chores and waits for Ray."""
+    if chain[-1].mark or is_rays_work(profile, chain):
+        return False
+    place = profile.places[last_stack(chain).stack]
+    return (
+        (place.is_own or chain[-1].helper == "child")
+        and not place.imports
+        and not place.call.startswith("ray.")
+    )
+
+
+def _judge(profile: ProfileData, chores: dict[str, list[Spot]], shares: dict[str, float]) -> Finding | None:
+    share = sum(shares.values())
+    figures = {"share": share, "seconds": share * profile.seconds, "saved_seconds": share * profile.seconds}
+    lead = f"{share:.0%} of the job's time ({duration(share * profile.seconds)}) goes to"
+    if 2 * shares.get(PICKLING, 0.0) >= share:
+        return _pickling(chores[PICKLING], lead, figures)
+    spot = next(iter(chores.get(SUBMITTING) or chores[SCHEDULING]))
+    # Without many short calls it is a job's start, when workers start and import.
+    tiny = _tiny_vertex(profile, spot.vertex.job_id)
+    awaited = sum(map(_distinct_waits, chores.get(SCHEDULING, ())))
+    if tiny is None and 2 * shares.get(SUBMITTING, 0.0) < share and awaited < _MANY_CALLS:
+        return None
+    size = f" A call to `{tiny[0]}` runs for about {duration(tiny[1])}." if tiny else ""
+    sentences = [
+        f"{lead} Ray's submitting and scheduling of the calls from {waiter(profile, last_stack(spot.chain))},"
+        f" and less to the calls themselves.{size}",
+        "They are too small for their cost: give each a batch of items.",
+    ]
+    return finding_at(spot, "overhead", sentences, **figures)
+
+
+def _pickling(spots: list[Spot], lead: str, figures: dict[str, float]) -> Finding:
+    profile = spots[0].profile
+    # The line that passes the value is the one to change, though more time may go to reading it.
+    senders = [spot for spot in spots if spot.place.is_own and spot.place.call not in ("ray.get", "ray.wait")]
+    if senders and senders[0].place.call != "ray.put":
+        spot, where = senders[0], waiter(profile, last_stack(senders[0].chain))
+        sentences = [
+            f"{lead} pickling and unpickling: {where} passes a large argument by value,"
+            " so it is pickled for every call.",
+            "If it is the same each time, `ray.put` it once and pass the reference.",
+        ]
+    else:
+        spot = (senders or spots)[0]
+        spot = spot if spot.place.is_own else spot.at_waiters()
+        sentences = [
+            f"{lead} pickling and unpickling what {waiter(profile, last_stack(spot.chain))} passes or"
+            " waits for.",
+            "Pass less, or pass NumPy arrays or Arrow tables, which are not copied.",
+        ]
+    return finding_at(spot, "overhead", sentences, **figures)
+
+
+def _tiny_vertex(profile: ProfileData, job_id: str) -> tuple[str, float] | None:
+    """With its typical run time."""
+    for key, vertex in profile.vertices.items():
+        times = vertex.finished_seconds
+        if vertex.job_id == job_id and len(times) >= _MANY_CALLS and median(times) <= _TINY_SECONDS:
+            return key, median(times)
+    return None
+
+
+def _distinct_waits(spot: Spot) -> int:
+    """How many calls the line was seen to wait for."""
+    waits = spot.profile.columns.waits
+    return sum(len(waits[at].tasks) + waits[at].unread for at in set(spot.time.wait.tolist()))

@@ -1,0 +1,132 @@
+"""`stall`: work that repeats stood still for once, and then went on. Also the one call that never comes back.
+
+A phase looks the same but for one thing: after a stall, the subtask does again what it did before.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import groupby
+from statistics import median
+
+import numpy as np
+
+from coordinator.findings.finding import Finding
+from coordinator.findings.survey import Activity, Survey
+from coordinator.profile.places import Place, Wait
+from coordinator.profile.waits.critical import critical_path
+from coordinator.profile.waits.wording import doing
+from coordinator.profile.wording import counted, duration
+from rayflame_workers import protocol
+
+_LEAST_SECONDS = 1.5
+_STILL = 0.9  # of a time bucket's samples
+_RARE = 0.1  # of the subtask's other time
+_LEAST_SAMPLES = 3  # before it and after it
+_LEAST_CALLS = 5
+_TIMES_SLOWER = 10
+_FEW = 1000
+
+
+def find(survey: Survey) -> Iterator[Finding]:
+    least = max(_LEAST_SECONDS, 10 * survey.profile.interval)
+    for activity in _candidates(survey, least):
+        if finding := _stood(survey, activity, least) or _left_behind(survey, activity, least):
+            yield finding
+
+
+def _candidates(survey: Survey, least: float) -> Iterator[Activity]:
+    """Of a large vertex, only those that had a fair part of that time of the critical path to themselves."""
+    ends, owners = critical_path(survey.profile).flow.ends, survey.owners
+    micros = np.bincount(owners.subtask[ends.track], ends.micros, len(owners.subtasks))
+    for activities in survey.activities.values():
+        is_small = len(activities) <= _FEW
+        yield from (
+            each
+            for each in activities
+            if each.seconds >= least and (is_small or micros[each.number] >= least * 5e5)
+        )
+
+
+def _stood(survey: Survey, activity: Activity, least: float) -> Finding | None:
+    profile = survey.profile
+    buckets: dict[int, Counter[Place]] = defaultdict(Counter)
+    for track in activity.subtask.tracks:
+        for stack, state, slot, samples, _ in track if track.role == "task" else ():
+            if survey.places[stack].is_own and not state & protocol.AWAITING:
+                buckets[int(slot * protocol.SLOT_SECONDS // profile.bucket_seconds)][
+                    survey.places[stack]
+                ] += samples
+    runs = [
+        (place, list(run))
+        for place, run in groupby(range(max(buckets, default=0) + 1), lambda at: _still_at(buckets[at]))
+    ]
+    long_runs = [(place, run) for place, run in runs if place and len(run) * profile.bucket_seconds >= least]
+    for place, run in long_runs:
+        before, after = (
+            sum((counts for at, counts in buckets.items() if is_outside(at)), Counter[Place]())
+            for is_outside in (run[0].__gt__, run[-1].__lt__)
+        )
+        edges = buckets[run[0] - 1][place] + buckets[run[-1] + 1][place]
+        elsewhere = before + after
+        goes_on = {each.frame for each in before} & {each.frame for each in after} - {place.frame} or (
+            before.keys() & after.keys() - {place}
+        )
+        if place.waits_for() >= Wait.INPUT or place.imports or not goes_on:
+            continue
+        if (
+            min(before.total(), after.total()) < _LEAST_SAMPLES
+            or elsewhere[place] - edges > _RARE * elsewhere.total()
+        ):
+            continue
+        seconds = (sum(buckets[at][place] for at in run) + edges) * activity.seconds / activity.samples
+        began = run[0] * profile.bucket_seconds
+        message = (
+            f"{activity.name} stood for {duration(seconds)} in {place.chain}, from {began:.1f} s into the"
+            f" window, and then went on as before.{_cause(survey, activity, place)}"
+        )
+        return activity.finding("stall", place, place.path[-1], message, seconds=seconds, began=began)
+    return None
+
+
+def _still_at(samples: Counter[Place]) -> Place | None:
+    return next((place for place, count in samples.most_common(1) if count >= _STILL * samples.total()), None)
+
+
+def _left_behind(survey: Survey, activity: Activity, least: float) -> Finding | None:
+    """One call of an actor that takes many at once."""
+    calls = list(zip(activity.subtask.attempts, activity.call_seconds, strict=True))
+    done = [seconds for attempt, seconds in calls if attempt.outcome == "finished"]
+    if len(done) < _LEAST_CALLS:
+        return None
+    late = [
+        each
+        for each in calls
+        if each[0].outcome == "running" and each[1] >= max(least, _TIMES_SLOWER * median(done))
+    ]
+    if not late or len(late) > max(1, len(calls) // 10):
+        return None
+    attempt, seconds = max(late, key=lambda each: each[1])
+    places = {survey.places[stack] for track in attempt.tracks if track.role == "task" for stack, *_ in track}
+    place = places.pop()
+    if places or not place.is_own or place.waits_for() >= Wait.INPUT:
+        return None
+    message = (
+        f"One call to {activity.name} (task {attempt.task_id[:16]}) has not moved from {place.chain} for"
+        f" {duration(seconds)}, while {counted(len(done), 'other')} came and went."
+    ) + _cause(survey, activity, place)
+    figures = {"seconds": seconds, "samples": attempt.samples, "cpu_seconds": 0.0, "peers": len(done)}
+    return activity.finding("stuck", place, place.path[-1], message, subtasks=1, **figures)
+
+
+def _cause(survey: Survey, activity: Activity, place: Place) -> str:
+    waits = survey.profile.columns.waits
+    seen = Counter(
+        doing(waits[wait])
+        for rows in (track.rows for track in activity.subtask.tracks)
+        for stack, wait in zip(rows.stack.tolist(), rows.wait.tolist(), strict=True)
+        if survey.places[stack] is place
+    )
+    [(state, _)] = seen.most_common(1)
+    return f" There it {state}." * bool(state)
