@@ -6,6 +6,7 @@ import json
 import math
 from typing import Any
 
+from coordinator.findings import verdict
 from coordinator.profile import compare, timerange
 from coordinator.profile.flame import HTTP_DEPTH, Side, flame_nodes, nodes_as_json
 from coordinator.profile.model import ProfileData, Usage
@@ -103,6 +104,7 @@ def dump(profile: ProfileData) -> bytes:
 def describe(profile: Profile) -> dict[str, Any]:
     """A profile without its stacks, and with the first 1,000 subtasks of each vertex."""
     return {
+        "verdict": verdict(profile, profile.findings),
         "findings": [vars(finding) for finding in profile.findings],
         "problems": [problem._asdict() for problem in profile.problems],
         "pending": [pending_as_json(work) for work in profile.pending],

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 
-from coordinator.findings import Finding
+from coordinator.findings import Finding, verdict
 from coordinator.profile.model import ProfileData, Vertex
 from coordinator.profile.pending import UNKNOWN, Pending
 from coordinator.profile.pending_wording import pending_message
@@ -31,13 +31,17 @@ def summarise(
     folders: Sequence[Path] = (),
 ) -> str:
     """Sentences wrap at `width`. It quotes source from this machine's disk, so it is no answer over HTTP."""
-    first, others = findings[:1], findings[1:]
+    all_clear = verdict(profile, findings)
+    first, others = ([], findings) if all_clear else (findings[:1], findings[1:])
     size = f"{counted(profile.samples, 'sample')} in {duration(profile.seconds)}"
     sections = [
-        wrapped([*map(str, first)] or ["No findings."], width),
+        wrapped([*map(str, first)] or [all_clear or "No findings."], width),
         *(source_lines(profile, each, folders) for each in first),
         chain_lines(profile, "Critical path"),
-        wrapped(["Other findings", *(f"  {each}" for each in others)] if others else [], width),
+        wrapped(
+            ["Other findings" if first else "Findings", *(f"  {each}" for each in others)] if others else [],
+            width,
+        ),
         wrapped(pending_lines(profile.pending, [each.message for each in findings]), width),
         wrapped(problem_lines(profile.problems), width),
         _vertex_lines(profile),

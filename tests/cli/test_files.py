@@ -23,9 +23,8 @@ def saved(tmp_path, monkeypatch):
         profile(batch(track(task(0), *rows))).save(f"{name}.rayflame")
 
 
-def test_view_leads_with_the_first_finding():
-    first = load("before.rayflame").findings[0]
-    assert rayflame("view", "before.rayflame", "--no-browser").stdout.startswith(f"{first}\n")
+def test_view_prints_the_summary():
+    assert rayflame("view", "before.rayflame", "--no-browser").stdout == f"{load('before.rayflame')}\n"
     assert json.loads(rayflame("view", "before.rayflame", "--json").stdout)["samples"] == 100
 
 

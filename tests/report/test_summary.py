@@ -1,5 +1,6 @@
-from coordinator.findings import Finding
+from coordinator.findings import Finding, verdict
 from coordinator.report.dump import Dump
+from coordinator.report.queries import describe
 from coordinator.report.summary import summarise
 from rayflame_workers.protocol import Effort, Problem
 from tests.support.profiles import batch, call, frame, profile, row, task, trace, track
@@ -11,11 +12,11 @@ def test_the_first_finding_leads_and_the_samplers_figures_are_asked_for():
     made = profile(batch(*tracks, problems=problems, effort=Effort(5.0, 90, 180, 2, 3, 0.05)))
     made.vertices["shard"].subtasks[0].attempts[0].outcome = "out_of_memory"
     findings = [
-        Finding("hotspot", "shard", None, "", "Change this."),
+        Finding("overhead", "shard", None, "", "Change this."),
         Finding("stuck", "shard", 0, "", "Then this."),
     ]
     assert summarise(made, findings, sampler=True).splitlines() == [
-        "hotspot: Change this.",
+        "overhead: Change this.",
         "",
         "Other findings",
         "  stuck: Then this.",
@@ -35,18 +36,26 @@ def test_the_first_finding_leads_and_the_samplers_figures_are_asked_for():
     assert repr(made) == "<Profile 0000000000000000 of test: 1 vertex, 180 samples in 5.0 s>"
 
 
+def test_with_no_alarm_the_verdict_leads():
+    made = profile(batch(track(task(0), row(trace("shard", "parse"), 100))))
+    made.findings = [Finding("hotspot", "shard", None, "", "It is here.")]
+    said = verdict(made, made.findings)
+    assert said and describe(made)["verdict"] == said
+    assert str(made).startswith(f"{said}\n\nFindings\n  hotspot: It is here.\n")
+
+
 def test_an_empty_profile_says_so():
     assert str(profile(seconds=0.0)).startswith("No findings.\n\nNo samples.")
 
 
 def test_users_text_cannot_drive_the_terminal():
-    hostile = "é\x1b[2J\r\nFindings\u202e\x9b"
+    hostile = "é\x1b[2J\r\nForged\u202e\x9b"
     work = call(0, vertex=hostile, label=hostile)
     stack = trace(frame(hostile, hostile))
     made = profile(batch(track(work, row(stack, 50), thread=hostile), problems=[Problem("x", hostile)]))
     made.title = hostile
     for text in str(made), repr(made), str(Dump(made)), repr(Dump(made)), made.findings[0].message:
-        assert text.replace("\n", "").isprintable() and "\nFindings" not in text
+        assert text.replace("\n", "").isprintable() and "\nForged" not in text
         assert "é\\x1b[2J" in text
 
 
@@ -55,10 +64,10 @@ def test_sentences_wrap_only_at_a_given_width_and_paths_stay_whole():
     made = profile(
         batch(track(task(0), row(trace("shard"), 9)), problems=[Problem("x", "word " * 20 + "end")])
     )
-    findings = [Finding("hotspot", "shard", None, "", f"{'word ' * 10}{path}")]
+    findings = [Finding("overhead", "shard", None, "", f"{'word ' * 10}{path}")]
     assert summarise(made, findings).splitlines()[0] == str(findings[0])
     assert summarise(made, findings, width=40).splitlines()[:8] == [
-        "hotspot:" + " word" * 6,
+        "overhead:" + " word" * 6,
         "word word word word",
         path,
         "",
