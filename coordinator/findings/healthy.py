@@ -45,6 +45,6 @@ def verdict(profile: ProfileData, findings: Sequence[Finding]) -> str:
     rest = f" For {idle:.0%} of it there is no request." * (idle >= _LARGE)
     rest += f" Another {rays:.0%} goes to starting workers and to Ray." * (rays >= _LARGE)
     return harmless(
-        f"Nothing stands out. Of your code, most of the job's time ({spot.share:.0%}) goes to {who(spot)} in"
+        f"Nothing stands out. In your code, {spot.share:.0%} of the job's time goes to {who(spot)} in"
         f" {spot.place.chain}.{rest}"
     )

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
 from coordinator.findings.peers import Team
 from coordinator.findings.survey import Activity
-from coordinator.profile.columns import Array
+from coordinator.profile.columns import Array, narrow, spans
 from coordinator.profile.places import Place
 from coordinator.profile.stacks import Location
-
-_MOST_CELLS = 2**23  # of one table in memory; larger ones are worked through in blocks
 
 # A function with its callees, or one line of it. The line tells apart what is written in one function.
 Region = int | Location
@@ -24,7 +23,7 @@ def regions(place: Place) -> frozenset[Region]:
 
 
 class Shares:
-    """The product of (subtask by place) and (place by region). Neither is ever whole in memory."""
+    """The product of (subtask by place) and (place by region), a column at a time: the whole can be huge."""
 
     def __init__(self, team: Team) -> None:
         self._team = team
@@ -48,35 +47,21 @@ class Shares:
         sums = self._by_place([of]) if of else self._sums - self._by_place(without)
         return self._places[max(self._inside[region], key=sums.__getitem__)]
 
-    def columns(self, wanted: Sequence[Region]) -> Iterator[tuple[Region, Array]]:
-        """Each member's share in each region."""
-        width = max(_MOST_CELLS // max(len(self._team), len(self._places)), 1)
-        for first in range(0, len(wanted), width):
-            block = wanted[first : first + width]
-            inside = np.zeros((len(self._places), len(block)), np.float32)
-            for at, region in enumerate(block):
-                inside[self._inside[region], at] = 1
-            yield from zip(
-                block, (each / self._team.samples for each in self._product(inside).T), strict=True
-            )
+    def within(self, region: Region) -> Array:
+        """Each member's share."""
+        starts, sizes, members, samples = self._by_place_and_member
+        places = self._inside[region]
+        rows = spans(starts[places], sizes[places])
+        shares: Array = np.bincount(members[rows], samples[rows], len(self._team)) / self._team.samples
+        return shares
 
-    def _product(self, inside: Array) -> Array:
-        product, matters = np.zeros((len(self._team), inside.shape[1])), inside.any(axis=1)
-        column_of, inside = np.cumsum(matters) - 1, inside[matters]
-        height = max(_MOST_CELLS // 4 // len(inside), 1)
-        for members, places, samples in self._team.survey.counted(self._team.members):
-            kept = np.take(matters, places)
-            members, columns, samples = members[kept], column_of[places[kept]], samples[kept]
-            # A member's rows are mostly in a run, so runs stand in for members, and need no sorting.
-            begins = np.diff(members, prepend=-1) != 0
-            runs, firsts = np.cumsum(begins) - 1, np.r_[np.flatnonzero(begins), len(members)]
-            for top in range(0, len(firsts) - 1, height):
-                edges = firsts[top : top + height + 1]
-                own = slice(edges[0], edges[-1])
-                cells = (runs[own] - top) * len(inside) + columns[own]
-                table = np.bincount(cells, samples[own], (len(edges) - 1) * len(inside)).astype(np.float32)
-                np.add.at(product, members[edges[:-1]], table.reshape(-1, len(inside)) @ inside)
-        return product
+    @cached_property
+    def _by_place_and_member(self) -> tuple[Array, Array, Array, Array]:
+        """The team's rows by place: where each place's begin, how many it has, and their members and samples."""
+        pieces = [tuple(map(narrow, each)) for each in self._team.survey.counted(self._team.members)]
+        members, places, samples = map(np.concatenate, zip(*pieces, strict=True))
+        order, sizes = np.argsort(places, kind="stable"), np.bincount(places, minlength=len(self._places))
+        return np.cumsum(sizes) - sizes, sizes, members[order], samples[order]
 
     def _by_place(self, activities: Sequence[Activity]) -> Array:
         """The sum of their shares."""

@@ -90,7 +90,7 @@ def _find_in(team: Team) -> Iterator[Finding]:
     ceiling = few + (1 - few) * min(1 / _TIMES, 1 - _EXCESS_AT_BARRIER)
     floor = _EXCESS_AT_BARRIER / len(team)
     open_regions = [region for region, mean in shares.mean().items() if floor <= mean <= ceiling]
-    suspects = filter(None, (_suspect(team, *each) for each in shares.columns(open_regions)))
+    suspects = filter(None, (_suspect(team, region, shares.within(region)) for region in open_regions))
     named: set[Activity] = set()
     whereabouts = cache(partial(_where_peers_are, shares))
     # Functions come before their lines.
@@ -105,6 +105,8 @@ def _find_in(team: Team) -> Iterator[Finding]:
 def _suspect(team: Team, region: Region, column: Array) -> _Suspect | None:
     leader = int(column.argmax())
     odd, share = team.members[leader], float(column[leader])
+    if share < _EXCESS_AT_BARRIER:
+        return None
     halfway = (share + (column.sum() - share) / (len(team) - 1)) / 2
     peers = column <= halfway + (share - halfway) / 2
     peers[leader] = False
@@ -127,7 +129,7 @@ class _Whereabouts(NamedTuple):
 def _where_peers_are(shares: Shares, odd: Activity, outliers: frozenset[Activity]) -> _Whereabouts:
     its, theirs = shares.of(odd), shares.mean(without=list(outliers))
     instead = max(theirs, key=lambda each: round(theirs[each] - its[each], 9))
-    [(_, there)] = shares.columns([instead])
+    there = shares.within(instead)
     return _Whereabouts(its, theirs, instead, there, shares.main_place(instead, without=list(outliers)))
 
 

@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from coordinator.findings import shares
 from coordinator.profile import columns
 from tests.findings.jobs import BARRIERS, COMPUTE, LOAD, LOCK, SLOW, Job, alarms, doing
 
@@ -30,7 +29,6 @@ def test_a_slow_rank(size):
 
 def test_the_answer_does_not_depend_on_how_the_work_is_cut_up(monkeypatch):
     whole = slow_rank(300)
-    monkeypatch.setattr(shares, "_MOST_CELLS", 64)
     monkeypatch.setattr(columns, "_CHUNK_ROWS", 50)
     assert slow_rank(300) == whole
 

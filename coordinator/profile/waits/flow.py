@@ -5,6 +5,7 @@ Time is never made or lost: what enters a level ends there or goes on to the nex
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -19,8 +20,9 @@ DEADLOCK = mark("deadlock")
 COLLECTOR = mark("garbage collector")
 CUT = mark("further waits cut")
 
-_MOST_LEVELS = 32
-_PARTS = 50_000  # of the window. Time that would be spread more thinly goes to an even draw of its takers
+_MOST_LEVELS = 100
+_MOST_PIECES = 200_000  # that are followed on, at all levels together
+_PARTS = 20_000  # of the window. Time that would be spread more thinly goes to an even draw of its takers
 _LEAST_CHAIN = 1e-4  # of the window
 _COVERED = 0.8  # of a wait. Above this, what its tasks do not account for is sampling noise
 _EARLY_WEIGHT = 1e-6
@@ -56,6 +58,21 @@ def _joined(parts: list[Time]) -> Time:
     return Time._make(map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
+def _thinned(micros: Array, least: float) -> tuple[Array, Array]:
+    """Where many pieces are smaller than `least`, a draw of them stands for all. Gives indexes and times."""
+    small = np.flatnonzero(micros < least)
+    if len(small) < _PARTS / 10:
+        return np.arange(len(micros)), micros
+    small = np.random.default_rng(0).permutation(small)  # rows repeat in patterns
+    sums = np.cumsum(micros[small])
+    count = math.ceil(sums[-1] / least)
+    drawn, large = (
+        small[np.searchsorted(sums, (np.arange(count) + 0.5) * sums[-1] / count)],
+        np.flatnonzero(micros >= least),
+    )
+    return np.r_[large, drawn], np.r_[micros[large], np.full(count, sums[-1] / count)]
+
+
 class Flow:
     def __init__(self, presence: Presence, deadlocked: Collection[int]) -> None:
         """`deadlocked` are the tracks on a cycle."""
@@ -71,8 +88,10 @@ class Flow:
         )
         self._ended: list[Time] = []
         time, routes = self._roots()
+        followed = 0
         for _ in range(_MOST_LEVELS):
-            if len(routes):
+            followed += len(routes)
+            if len(routes) and followed < _MOST_PIECES:
                 time, routes = self._go_on(self._at_rows(*self._at_tracks(time, routes)))
         self._end(time, CUT)
         self.ends = _joined(self._ended)
@@ -155,8 +174,14 @@ class Flow:
                 )
                 counts = (ends - firsts) * (presence.in_lens(tracks, rows, lens) & (rows.micros > 0))
                 taken, sources = np.repeat(np.arange(rows.size), counts), spans(firsts, counts)
+                micros = (
+                    own.micros[sources]
+                    * rows.micros[taken]
+                    / presence.time(lens, tracks[taken], steps[taken])
+                )
+                drawn, micros = _thinned(micros, self._window / _PARTS)
+                taken, sources = taken[drawn], sources[drawn]
                 tracks, steps, rows = tracks[taken], steps[taken], rows.at(taken)
-                micros = own.micros[sources] * rows.micros / presence.time(lens, tracks, steps)
                 links = self._stack_links(own.link[sources], tracks, rows.stack)
                 yield (
                     Time(links, steps, micros, tracks, rows.state, rows.wait),
