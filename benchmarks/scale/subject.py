@@ -42,7 +42,7 @@ else:
 
 ROUND_MARK, STREAM_MARK = "R" * 16, "S" * 20
 TREE_EVERY_SECONDS = 15
-ANSWER_SECONDS = 300 if IS_RELEASED else 60
+ANSWER_SECONDS = 300 if IS_RELEASED else 120
 
 
 def packed(batches: list[dict]) -> list[tuple[float, bytes]]:

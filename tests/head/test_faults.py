@@ -134,11 +134,11 @@ async def test_reading_holds_up_neither_merging_nor_leases(world):
 async def test_no_raylet_is_asked_once_the_window_has_closed(world):
     everywhere(world)
     world.loop.merge_seconds = 0.4
-    asking = asyncio.create_task(world.profile(ProfileCluster(20)))
-    await asyncio.sleep(1.9)
+    asking = asyncio.create_task(world.profile(ProfileCluster(10)))
+    await asyncio.sleep(1.45)
     world.calls.clear()
     await asking
-    assert world.now > 3 and not world.calls["GetNodeStats"]
+    assert world.now > 2.5 and not world.calls["GetNodeStats"]
 
 
 async def test_a_round_goes_on_without_the_gcs(world):

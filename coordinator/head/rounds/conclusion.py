@@ -103,6 +103,8 @@ class Conclusion:
             merger.note(problem)
         profile.problems = merger.problems()
         await asyncio.to_thread(self._assign_indexes, profile, ended)
+        self._intake.release()
+        self._logbook.running = {}
         return profile
 
     def _read_once(self, key: str, read: Callable[[], None]) -> None:

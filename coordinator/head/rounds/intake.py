@@ -47,6 +47,11 @@ class Intake:
             return seen._replace(awaited=self.trail.awaited(), wider=self.trail.selection)
         return seen
 
+    def release(self) -> None:
+        """Lets go of the segments. The finished profile has its own copy, and findings need the room."""
+        samples, self.merger = self.merger.samples, Merger(self.merger.head)
+        self.merger.samples = samples
+
     async def take(self, unpacker: BatchUnpacker, packed: bytes) -> Receipt | None:
         """None for a batch that the book does not accept."""
         shop = self._shop
