@@ -114,7 +114,7 @@ def _finding(survey: Survey, spot: Spot) -> Finding:
 def _collector(spot: Spot) -> Finding:
     place, is_rays = spot.place, spot.vertex.kind == "ray"
     if is_rays:
-        spot = spot.atwaiters()
+        spot = spot.at_waiters()
         cause = (
             "Ray set it off, as it does when the object store or the node's memory runs short. It keeps"
             f" the GIL from {spot.place.chain}."

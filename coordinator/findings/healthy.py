@@ -34,8 +34,8 @@ def verdict(profile: ProfileData, findings: Sequence[Finding]) -> str:
     rays = max(1 - idle - unseen - sum(spot.share for spot in own) / jobs, 0.0)
     if not own:
         return (
-            "None of your code was seen at work: the time goes to Ray, to starting workers, or to work outside"
-            " this profile. Ask for the whole job, and for a longer window."
+            "None of your code was seen at work: the time goes to Ray, to starting workers, or to work"
+            " outside this profile. Ask for the whole job, and for a longer window."
         )
     spot = own[0]
     if spot.vertex.kind == "driver" and not spot.is_running and len(profile.vertices) > 1:
@@ -45,6 +45,6 @@ def verdict(profile: ProfileData, findings: Sequence[Finding]) -> str:
     rest = f" For {idle:.0%} of it there is no request." * (idle >= _LARGE)
     rest += f" Another {rays:.0%} goes to starting workers and to Ray." * (rays >= _LARGE)
     return harmless(
-        f"Nothing stands out. In your code, {spot.share:.0%} of the job's time goes to {who(spot)} in"
+        f"Nothing stands out. {spot.share:.0%} of the job's time goes to {who(spot)} in"
         f" {spot.place.chain}.{rest}"
     )

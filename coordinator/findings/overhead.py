@@ -29,16 +29,11 @@ def is_rays_work(profile: ProfileData, chain: list[Link]) -> str:
     stack, table = chain[-1].stack, profile.stacks
     place = profile.places[stack]
     called = table.frames[place.outside[0]].file if place.outside else ""
-    if not (called.startswith(names.PACKAGE) or table.is_chore(stack)) or _imports(profile, stack):
+    if not (called.startswith(names.PACKAGE) or table.is_chore(stack)) or place.imports:
         return ""
     if any(frame.file.startswith(names.SERIALIZATION_FILES) for frame, _ in table.trace(stack)):
         return PICKLING
     return SUBMITTING * called.startswith(names.SUBMISSION_FILES)
-
-
-def _imports(profile: ProfileData, stack: int) -> bool:
-    """Unpickling imports what it needs, once per worker."""
-    return any(frame.file.startswith("<frozen importlib") for frame, _ in profile.stacks.trace(stack))
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -48,9 +43,10 @@ def find(survey: Survey) -> Iterator[Finding]:
         lambda chain, place: ((chore := is_rays_work(profile, chain)) and (chore, place)) or None
     ):
         jobs.setdefault(spot.chain[0], {}).setdefault(is_rays_work(profile, spot.chain), []).append(spot)
+    own_work = spots.grouped(lambda chain, _: is_users(profile, chain) or None) if jobs else []
     for root, chores in jobs.items():
         shares = {chore: sum(each.share for each in own) for chore, own in chores.items()}
-        users = spots.share(lambda chain, root=root: chain[0] == root and is_users(profile, chain))  # type: ignore[misc]
+        users = sum(spot.share for spot in own_work if spot.chain[0] == root)
         is_large = sum(shares.values()) >= max(
             _LEAST_SHARE, users, _LEAST_SAMPLES * profile.interval / profile.seconds
         )

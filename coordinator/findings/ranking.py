@@ -80,16 +80,18 @@ def _is_said_better(survey: Survey, finding: Finding, others: Sequence[Finding])
         for each in others
         if each.kind not in (*_FROM_THE_PATH, finding.kind) and each.vertex == finding.vertex
     ]
-    return any(
-        survey.spots.share(
-            lambda chain, other=other: (
-                _has_frame(survey, chain[-1], finding) and _within(survey, chain[-1], other)
-            )
-        )  # type: ignore[misc]
-        for other in near
-        if (other.subtask == finding.subtask or finding.subtask is None)
-        and (is_general or other.kind == "blocked_event_loop")
-    )
+    rivals = [
+        each
+        for each in near
+        if finding.subtask in (None, each.subtask) and (is_general or each.kind == "blocked_event_loop")
+    ]
+
+    def is_shared(chain: list[Link]) -> bool:
+        return _has_frame(survey, chain[-1], finding) and any(
+            _within(survey, chain[-1], each) for each in rivals
+        )
+
+    return bool(rivals) and survey.spots.share(is_shared) > 0
 
 
 def _within(survey: Survey, link: Link, finding: Finding) -> bool:

@@ -57,7 +57,7 @@ class Shares:
 
     @cached_property
     def _by_place_and_member(self) -> tuple[Array, Array, Array, Array]:
-        """The team's rows by place: where each place's begin, how many it has, and their members and samples."""
+        """The team's rows by place: each place's first row and size, and each row's member and samples."""
         pieces = [tuple(map(narrow, each)) for each in self._team.survey.counted(self._team.members)]
         members, places, samples = map(np.concatenate, zip(*pieces, strict=True))
         order, sizes = np.argsort(places, kind="stable"), np.bincount(places, minlength=len(self._places))

@@ -82,7 +82,8 @@ class Spot:
 
     @property
     def node_id(self) -> str:
-        return self.profile.owners.tracks[int(self.time.track[self.time.micros.argmax()])].node_id
+        track: int = self.time.track[self.time.micros.argmax()]
+        return self.profile.owners.tracks[track].node_id
 
     @property
     def wait(self) -> Wait | None:

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -34,6 +34,7 @@ _PEER_WORDS = re.compile(
     r"|(^|_)sync($|_grad|_param|_weight)|wait\w*_(peer|other|all|every|rank)"
 )
 _WAIT_WORDS = re.compile(r"(^|_)a?wait")
+_IMPORTLIB = "<frozen importlib"
 _INPUT_CALLS = {
     ("queue.py", "get"),
     ("multiprocessing/queues.py", "get"),
@@ -52,6 +53,7 @@ class Place:
     path: tuple[Location, ...]  # the user's own frames, root first. Without any, just the leaf
     outside: tuple[int, ...]  # the frame that the innermost of them calls, then any that name a wait
     is_own: bool
+    imports: bool  # a worker does that once, so it is start-up and not the work itself
     number: int  # in `Places.all`
 
     @property
@@ -100,12 +102,6 @@ class Place:
         return self.path[: waits.index(Wait.PEERS, 1)] if Wait.PEERS in waits[1:] else ()
 
     @property
-    def imports(self) -> bool:
-        """A worker does that once, so it is start-up and not the work itself."""
-        modules = [at for at in self.path[1:] if self.table.frames[at.frame].function == "<module>"]
-        return self.call == "_find_and_load" or bool(modules)
-
-    @property
     def meets_peers(self) -> bool:
         """Whether a name says that it is in a collective or at a barrier."""
         frames = [
@@ -135,7 +131,9 @@ class Places:
     def __init__(self, table: StackTable) -> None:
         self._table = table
         self._waiting = {index for index, frame in enumerate(table.frames) if _wait_of(frame)}
-        known: dict[tuple[tuple[Location, ...], tuple[int, ...], bool], int] = {}
+        importers = {index for index, frame in enumerate(table.frames) if frame.file.startswith(_IMPORTLIB)}
+        self._importing = {index for index, at in enumerate(table.locations) if at.frame in importers}
+        known: dict[tuple[tuple[Location, ...], tuple[int, ...], bool, bool], int] = {}
         numbers = [known.setdefault(self._reduce(stack), len(known)) for stack in range(len(table.stacks))]
         self.all = [Place(table, *fields, number) for fields, number in known.items()]
         self.numbers = np.array(numbers, np.int64)  # by stack: the index into `all`
@@ -151,7 +149,7 @@ class Places:
             dict(zip(map(self.all.__getitem__, used.tolist()), amounts[used].tolist(), strict=True))
         )
 
-    def _reduce(self, stack: int) -> tuple[tuple[Location, ...], tuple[int, ...], bool]:
+    def _reduce(self, stack: int) -> tuple[tuple[Location, ...], tuple[int, ...], bool, bool]:
         shown = self._table.shown(stack)
         depths = self._own_depths(shown)
         named = [depth for depth in depths if not self._is_comprehension(shown[depth])] or depths
@@ -159,7 +157,7 @@ class Places:
         below = [at.frame for at in shown[depths[-1] + 1 :]] if depths else []
         called = [frame for frame in below if not self._is_decorator(frame)][:1] or below[:1]
         outside = (*called, *(frame for frame in below if frame in self._waiting and frame not in called))
-        return path, outside, bool(depths)
+        return path, outside, bool(depths), not self._importing.isdisjoint(self._table.stacks[stack])
 
     def _is_comprehension(self, at: Location) -> bool:
         """Before 3.12 these have frames, but their author sees one function."""
@@ -185,6 +183,7 @@ class Places:
         ]
 
 
+@lru_cache(maxsize=2**16)
 def _wait_of(frame: Frame) -> Wait:
     name = frame.function.rpartition(".")[2].lower()
     if (frame.file, name) in _INPUT_CALLS:

@@ -32,7 +32,7 @@ def test_even_parallel_work_is_healthy_and_the_sentence_says_where_its_time_goes
     made = fan_out(*[("shard", "parse")] * 4)
     assert causes(made) == []
     assert verdict(made, made.findings) == (
-        "Nothing stands out. In your code, 100% of the job's time goes to `shard` in `parse` at job.py:2."
+        "Nothing stands out. 100% of the job's time goes to `shard` in `parse` at job.py:2."
     )
 
 

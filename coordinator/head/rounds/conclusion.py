@@ -98,6 +98,7 @@ class Conclusion:
             problems += unknown
         for node in profile.nodes.values():
             node.hostname = nodes[node.node_id].hostname
+        profile.cpus = sum(node.cpus for node in nodes.values() if node.alive)
         problems[:0] = [remarks.on_gap(nodes[node_id], gap) for node_id, gap in gaps.items()]
         for problem in problems:
             merger.note(problem)

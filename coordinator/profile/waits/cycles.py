@@ -81,7 +81,7 @@ def _stands(profile: ProfileData) -> Iterator[Stand]:
         _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
         held = chosen[firsts[np.bincount(which, rows.micros[chosen], len(firsts)) >= least_micros]]
         # The coroutines of one call share a track. Its own wait is the one that covers theirs.
-        for at in sorted(held.tolist(), key=lambda at: len(columns.waits[rows.wait[at]].tasks)):
+        for at in sorted(held.tolist(), key=lambda at: len(columns.waits[int(rows.wait[at])].tasks)):
             track, own = profile.owners.tracks[tracks[at]], columns.of(tracks[at])
             attempt = profile.owners.attempt_of(track)
             if attempt is None or attempt.outcome != "finished":

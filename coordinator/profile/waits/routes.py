@@ -7,15 +7,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 from coordinator.profile import pending
 from coordinator.profile.columns import Array, Rows
-from coordinator.profile.model import Track, Vertex
+from coordinator.profile.model import Subtask, Track, Vertex
 from coordinator.profile.waits.presence import Lead, Lens, Presence
 from rayflame_workers.protocol import SLOT_SECONDS, Frame, Wait, mark
 from rayflame_workers.ray_private.records import actor_of
@@ -34,6 +35,10 @@ _FOLLOWED = (pending.ARGUMENT, pending.ACTOR_BUSY, pending.ACTOR_NOT_UP, pending
 
 def pending_mark(work: pending.Pending) -> Frame:
     return mark(f"{work.name or work.kind.replace('_', ' ')} cannot start")
+
+
+def _first_stalled(works: Iterable[pending.Pending]) -> Frame | None:
+    return next((pending_mark(work) for work in works if work.stalled and work.reason not in _FOLLOWED), None)
 
 
 class Group(NamedTuple):
@@ -64,21 +69,22 @@ class Routes:
 
     def roots(self) -> list[tuple[int, int]]:
         """For each job that has work: the route that its time begins with, and one of its tracks."""
-        owners, asked = self._presence.owners, set(self._profile.asked)
+        asked = set(self._profile.asked)
         awaited = {track for wait in self._profile.columns.waits for track in self._running(wait.tasks)}
         jobs: dict[str, list[int]] = defaultdict(list)
         for track in self._work:
-            is_asked = owners.subtasks[owners.subtask[track]][2].key in asked
-            if is_asked if asked else self._vertices[track].kind not in ("ray", "background"):
+            if (
+                self._subtask(track).key in asked
+                if asked
+                else self._vertices[track].kind not in ("ray", "background")
+            ):
                 jobs[self._vertices[track].job_id].append(track)
         found = []
         for tracks in jobs.values():
             free = [track for track in tracks if track not in awaited] or tracks
             requests = [track for track in free if self._vertices[track].kind == "serve"]
             driver = [track for track in tracks if self._vertices[track].kind == "driver"]
-            groups = [
-                self._group(None, lambda own=own: own) for own in ([requests] if requests else [driver, free])
-            ]  # type: ignore[misc]
+            groups = [self._group(own) for own in ([requests] if requests else [driver, free])]
             self.all.append(Route(groups, NO_REQUESTS if requests else NOT_SAMPLED))
             found.append((len(self.all) - 1, (requests or driver or free)[0]))
         return found
@@ -103,119 +109,124 @@ class Routes:
 
     def _route(self, lead: Lead, wait_number: int, track: Track) -> Route:
         wait, job_id = self._profile.columns.waits[wait_number], self._vertices[track.number].job_id
-        if lead is Lead.TASKS:
-            return self._to_tasks(wait, job_id, wait_number in self._open_waits)
-        if lead is Lead.PEERS:
-            team = int(self._presence.team[track.number])
-            peers = lambda: np.flatnonzero(self._presence.is_work & (self._presence.team == team)).tolist()  # noqa: E731
-            return Route([self._group((lead, team), peers, Lens.WORK, INFERRED)])
-        neighbours = self._processes[track.node_id, track.pid]
-        if lead is Lead.COLLECTOR:
-            return Route([self._group((lead, track.node_id, track.pid), lambda: neighbours, Lens.COLLECTOR)])
-        if lead is Lead.HELPERS:
-            if wait.kind == "child":
-                helpers = [each for pid in wait.ids for each in self._processes.get((track.node_id, pid), ())]
-            else:
-                helpers = [each for each in neighbours if self._tracks[each].tid in wait.ids]
-            # Of a pool, only those that have something to do.
-            lenses = (Lens.WORK, Lens.ALL) if wait.kind == "thread" or not wait.any_one else (Lens.WORK,)
-            return Route([self._group(None, lambda: helpers, lens) for lens in lenses])
-        if lead is Lead.CHILDREN:
-            key = self._presence.owners.subtasks[self._presence.owners.subtask[track.number]][2].key
-            children = self._children.get(key, []) if track.role != "child" else []
-            return Route([self._group(None, lambda: children, Lens.WORK, INFERRED)])
-        if lead is Lead.DEPLOYMENT:
-            replicas = lambda: [t for t in self._work if self._vertices[t].name == wait.detail]  # noqa: E731
-            return Route([self._group((lead, wait.detail), replicas, Lens.ALL, QUEUED)])
-        stalled = [
-            w for w in self._profile.pending if w.job_id == job_id and w.stalled and w.reason not in _FOLLOWED
-        ]
+        process = track.node_id, track.pid
+        match lead:
+            case Lead.TASKS:
+                return self._to_tasks(wait, job_id, wait_number in self._open_waits)
+            case Lead.HELPERS:
+                return self._to_helpers(wait, track)
+            case Lead.PEERS:
+                teams = self._presence.team
+                peers = (each for each in self._work if teams[each] == teams[track.number])
+                return Route([self._group(peers, Lens.WORK, INFERRED, key=(lead, teams[track.number]))])
+            case Lead.COLLECTOR:
+                return Route([self._group(self._processes[process], Lens.COLLECTOR, key=(lead, process))])
+            case Lead.CHILDREN:
+                children = (
+                    self._children.get(self._subtask(track.number).key, ()) if track.role != "child" else ()
+                )
+                return Route([self._group(children, Lens.WORK, INFERRED)])
+            case Lead.DEPLOYMENT:
+                replicas = (each for each in self._work if self._vertices[each].name == wait.detail)
+                return Route([self._group(replicas, Lens.ALL, QUEUED, key=(lead, wait.detail))])
         pool = self._pool(job_id, "data" if lead is Lead.DATA else "all")
-        return Route([pool], pending_mark(stalled[0]) if stalled else None, True)
+        return Route([pool], _first_stalled(self._pending_in(job_id)), through_ray=True)
+
+    def _to_helpers(self, wait: Wait, track: Track) -> Route:
+        if wait.kind == "child":
+            helpers = [each for pid in wait.ids for each in self._processes.get((track.node_id, pid), ())]
+        else:
+            helpers = [
+                t for t in self._processes[track.node_id, track.pid] if self._tracks[t].tid in wait.ids
+            ]
+        # The idle children of a pool wait for input, and are nobody's cause.
+        lenses = (Lens.WORK,) if wait.kind == "child" and wait.any_one else (Lens.WORK, Lens.ALL)
+        return Route([self._group(helpers, lens) for lens in lenses])
 
     def _to_tasks(self, wait: Wait, job_id: str, outlasts: bool) -> Route:
         """`outlasts`: the wait had not ended when the window did."""
         running = self._running(wait.tasks)
-        waiting = [self._pending[task] for task in wait.tasks if task in self._pending] if outlasts else []
-        groups = []
-        if len(wait.tasks) > 1 and running and not (wait.any_one or waiting):
-            ends = self._ends[running]
-            last = np.array(running)[ends >= ends.max() - _SAME_END_SECONDS].tolist()
-            groups.append(self._group(None, lambda: last))
-        if running:
-            groups.append(self._group(None, lambda: running))
         actors = frozenset(
             filter(None, (actor_of(task) for task in wait.tasks if task not in self._done_at_once))
         )
+        unstarted = [
+            self._pending[key] for key in (*wait.tasks, *actors) if outlasts and key in self._pending
+        ]
+        groups = []
+        if len(wait.tasks) > 1 and running and not (wait.any_one or unstarted):
+            ends = self._ends[running]
+            groups.append(self._group(compress(running, ends >= ends.max() - _SAME_END_SECONDS)))
+        if running:
+            groups.append(self._group(running))
         if actors:
-            is_queued = outlasts or bool(running)
-            calls = lambda: [track for actor in actors for track in self._actors.get(actor, ())]  # noqa: E731
-            groups.append(self._group((actors, is_queued), calls, Lens.ALL, QUEUED if is_queued else None))
-        waiting += [self._pending[actor] for actor in actors if actor in self._pending] if outlasts else []
-        if not wait.tasks and not wait.unread and outlasts:  # as the reference of `pg.ready()` is
-            waiting += [w for w in self._profile.pending if (w.job_id, w.kind) == (job_id, "placement_group")]
-        if stalled := [work for work in waiting if work.stalled and work.reason not in _FOLLOWED]:
-            return Route(groups, pending_mark(stalled[0]), True)
+            via = (
+                QUEUED if outlasts or running else None
+            )  # else the call may just have been too short to be seen
+            calls = (track for actor in actors for track in self._actors.get(actor, ()))
+            groups.append(self._group(calls, Lens.ALL, via, key=(actors, via)))
+        if stalled := _first_stalled(unstarted):
+            return Route(groups, stalled, through_ray=True)
         # No record lists a task's arguments. But if the wait has ended, so has whatever it needed.
         groups.append(self._pool(job_id, "all" if outlasts else "ended"))
-        stalled = [
-            w for w in self._profile.pending if w.job_id == job_id and w.stalled and w.reason not in _FOLLOWED
-        ]
-        return Route(groups, pending_mark(stalled[0]) if stalled and outlasts else self._unseen, True)
+        stalled = _first_stalled(self._pending_in(job_id)) if outlasts else None
+        return Route(groups, stalled or self._unseen, through_ray=True)
 
     def _pool(self, job_id: str, which: str) -> int:
-        def members() -> list[int]:
-            own = [t for t in self._work if self._vertices[t].job_id == job_id]
-            own = [t for t in own if self._vertices[t].kind not in _NOT_WORK]
-            if which == "data":
-                return [track for track in own if self._vertices[track].kind == "data"]
-            return [t for t in own if which == "all" or self._ends[t] < math.inf or self._is_outside_calls(t)]
+        """The job's work: all of it, its Data operators, or its calls that ended within the window."""
 
-        return self._group((job_id, which), members, Lens.WORK, INFERRED)
+        def belongs(track: int) -> bool:
+            vertex = self._vertices[track]
+            if vertex.job_id != job_id or vertex.kind in _NOT_WORK:
+                return False
+            is_endless = self._presence.owners.attempt[track] < 0 or vertex.kind in ("train", "tune")
+            return (
+                vertex.kind == "data"
+                if which == "data"
+                else which == "all" or is_endless or self._ends[track] < math.inf
+            )
 
-    def _is_outside_calls(self, track: int) -> bool:
-        return bool(self._presence.owners.attempt[track] < 0) or self._vertices[track].kind in (
-            "train",
-            "tune",
-        )
+        return self._group(filter(belongs, self._work), Lens.WORK, INFERRED, key=(job_id, which))
 
     def _group(
-        self,
-        key: Hashable,
-        tracks: Callable[[], Sequence[int]],
-        lens: Lens = Lens.ALL,
-        via: Frame | None = None,
+        self, tracks: Iterable[int], lens: Lens = Lens.ALL, via: Frame | None = None, key: Hashable = None
     ) -> int:
-        """Groups with a `key` are shared, and are listed only once."""
+        """Groups with a `key` are shared, and their tracks are gone through only once."""
         if key is None or key not in self._known_groups:
             self._known_groups[key] = len(self.groups)
-            self.groups.append(Group(tracks(), lens, via))
+            self.groups.append(Group(list(tracks), lens, via))
         return self._known_groups[key]
+
+    def _pending_in(self, job_id: str) -> Iterable[pending.Pending]:
+        return (work for work in self._profile.pending if work.job_id == job_id)
+
+    def _subtask(self, track: int) -> Subtask:
+        owners = self._presence.owners
+        return owners.subtasks[int(owners.subtask[track])][2]
 
     def _running(self, tasks: Iterable[str]) -> list[int]:
         return [track for task in tasks for track in self._tasks.get(task, ())]
 
     @cached_property
     def _tasks(self) -> dict[str, list[int]]:
-        tasks = defaultdict(list)
+        tasks: dict[str, list[int]] = defaultdict(list)
         for attempt in self._presence.owners.attempts:
             tasks[attempt.task_id] += [track.number for track in attempt.tracks if track.role == "task"]
         return tasks
 
     @cached_property
     def _actors(self) -> dict[str | None, list[int]]:
-        owners, actors = self._presence.owners, defaultdict(list)
+        actors = defaultdict(list)
         for track in self._work:
-            actors[owners.subtasks[owners.subtask[track]][2].actor_id].append(track)
+            actors[self._subtask(track).actor_id].append(track)
         return actors
 
     @cached_property
     def _children(self) -> dict[str, list[int]]:
         """By the key of a subtask."""
-        owners, children = self._presence.owners, defaultdict(list)
+        children = defaultdict(list)
         for track in self._tracks:
             if track.role == "child":
-                children[owners.subtasks[owners.subtask[track.number]][2].key].append(track.number)
+                children[self._subtask(track.number).key].append(track.number)
         return children
 
     @cached_property

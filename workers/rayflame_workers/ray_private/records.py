@@ -100,6 +100,7 @@ class NodeRecord(NamedTuple):
     death_reason: str | None = None
     death_message: str = ""
     is_draining: bool = False  # it takes no new work
+    cpus: float = 0.0
 
 
 class JobRecord(NamedTuple):
@@ -306,4 +307,5 @@ def node_record(info: Any) -> NodeRecord:
         None if alive else _code(info.death_info, "reason"),
         info.death_info.reason_message,
         alive and info.state_snapshot.state == info.state_snapshot.DRAINING,
+        info.resources_total.get("CPU", 0.0),
     )
