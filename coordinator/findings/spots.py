@@ -82,7 +82,7 @@ class Spot:
 
     @property
     def node_id(self) -> str:
-        track: int = self.time.track[self.time.micros.argmax()]
+        track = int(self.time.track[self.time.micros.argmax()])
         return self.profile.owners.tracks[track].node_id
 
     @property

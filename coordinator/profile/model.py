@@ -175,7 +175,7 @@ class Owners:
             attempt_of += [-1] * len(subtask.unattributed)
             subtask_of += [position] * (len(tracks) - len(subtask_of))
         order = np.argsort(numbers_of(tracks))
-        self.tracks = [tracks[at] for at in order.tolist()]
+        self.tracks: list[Track] = [tracks[at] for at in order.tolist()]
         self.subtask, self.attempt = (np.array(each, np.int64)[order] for each in (subtask_of, attempt_of))
         sizes = [len(vertex.subtasks) for vertex in vertices.values()]
         self.vertex = np.repeat(np.arange(len(sizes)), sizes)[self.subtask]

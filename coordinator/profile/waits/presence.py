@@ -70,6 +70,7 @@ class Presence:
         self._reduces = np.array([p.call.endswith(".backward") for p in places.all], bool)[places.numbers]
         chores = np.array(list(map(profile.stacks.is_chore, range(len(places.numbers)))), bool)
         self._is_for_the_user = places.are_own | chores
+        self._has_leads = self._wait_leads.any() or self._place_leads.any() or self._on_channel.any()
         self.is_work = np.array([track.role in ("task", "remainder") for track in owners.tracks], bool)
         teams: dict[tuple[str, str], int] = {}
         keys = [
@@ -86,7 +87,7 @@ class Presence:
                 self.is_with_peers(rows) & self.is_work[tracks],
             ]
             for sums, mask in zip(self._sums, masks, strict=True):
-                own = np.bincount(cells, rows.micros * mask)
+                own = np.bincount(cells, rows.micros * mask) if mask.any() else ()
                 sums[tracks[0] * self.steps :][: len(own)] = own
 
     def step_of(self, rows: Rows) -> Array:
@@ -108,6 +109,8 @@ class Presence:
         chosen: Array = np.ones(rows.size, bool)
         if lens is Lens.COLLECTOR:
             chosen = self._collects[rows.wait]
+        elif lens is Lens.WORK and not self._has_leads:
+            chosen = (self._is_for_the_user & ~self._takes_input)[rows.stack]
         elif lens is Lens.WORK:
             leads = self.leads(rows)
             has_helpers = np.isin(leads, (Lead.HELPERS, Lead.CHILDREN)) & self.is_work[tracks]
