@@ -191,4 +191,5 @@ def test_pending_work_is_saved_served_and_left_out_of_an_earlier_range(tmp_path)
     served = json.loads(json.dumps(pending_as_json(made.pending[0])))
     assert (served["holders"][0]["holds"], served["message"][:13]) == ({"CPU": 4}, "8 `featurize`")
     assert describe(made)["pending"] == Dump(made).as_json()["pending"] == [pending_as_json(made.pending[0])]
+    made.pending = [made.pending[0]._replace(since=made.started + 2)]
     assert (made.between(0, 1).pending, made.between(0, 5).pending) == ([], made.pending)
