@@ -10,8 +10,10 @@ from coordinator import TargetNotFound
 from coordinator.head.rounds.numbering import Numbering
 from coordinator.profile.bounds import Bounds
 from coordinator.report import queries
-from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU
-from tests.support.profiles import batch, call, frame, node_usage, profile, row, task, trace, track
+from coordinator.report.profile import Profile
+from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, Wait
+from rayflame_workers.ray_private.records import actor_of
+from tests.support.profiles import batch, call, frame, merger, node_usage, profile, row, task, trace, track
 from tests.support.trees import paths
 
 VIEWS = ("full", "on_cpu", "off_cpu", "gil", "awaiting")
@@ -137,3 +139,31 @@ def test_indexes_stay_while_a_subtask_runs_and_are_reused_after():
     assert indexes([3]) == [2]
     assert indexes([0, 3]) == [3, 2]
     assert indexes([3, 9], ended=[1]) == [2, 0]
+
+
+def test_a_snapshot_is_what_had_arrived_whatever_comes_after():
+    batches, merged = random_batches(0), merger(Bounds(buckets=8, tracks=40, rows=600))
+    snapshots = []
+    for each in batches:
+        merged.add(each)
+        snapshots.append((merged.samples, merged.snapshot()))
+    for count in (1, 20, 60):
+        samples, snapshot = snapshots[count - 1]
+        assert Profile._of(snapshot.profile()).flame() == profile(*batches[:count]).flame()
+        assert snapshot.profile().samples == samples
+
+
+def test_waits_for_folded_tasks_keep_their_actor_and_say_so():
+    def waiting(second):
+        awaited = (task(second), call(1, second))
+        wait = Wait("tasks", tasks=tuple(sorted(each.task_id for each in awaited)))
+        tracks = [track(work, row(trace("f"), slot=2 * second)) for work in awaited]
+        waiter = track(call(0), row(trace("main"), 20, 0, 2 * second, wait))
+        return batch(waiter, *tracks, running=[call(0).lease_key], usage=node_usage(second + 1, 1))
+
+    merged = profile(*map(waiting, range(200)), bounds=Bounds(tracks=20), seconds=200.0)
+
+    assert len(merged.columns.waits) < 50 and "waits_folded" in [each.cause for each in merged.problems]
+    assert {actor_of(each) for wait in merged.columns.waits if wait.unread for each in wait.tasks} == {
+        call(1).actor_id
+    }
