@@ -49,3 +49,9 @@ class Pending(NamedTuple):
     exact: bool = True  # False if there may be more than `count`
     detail: str = ""  # what else stands in the way, such as labels or a group's strategy
     library: str = ""  # data, serve, train or tune, if the work is one of theirs
+
+    @property
+    def is_shut_out(self) -> bool:
+        """Whether nothing that now runs will make room for it."""
+        is_held_idle = bool(self.holders) and all(holder.idle for holder in self.holders)
+        return self.reason == NO_NODE or (self.stalled and is_held_idle)

@@ -34,11 +34,12 @@ _FOLLOWED = (pending.ARGUMENT, pending.ACTOR_BUSY, pending.ACTOR_NOT_UP, pending
 
 
 def pending_mark(work: pending.Pending) -> Frame:
-    return mark(f"{work.name or work.kind.replace('_', ' ')} cannot start")
+    return mark(f"{work.name} {'cannot start' if work.is_shut_out else 'has not started'}")
 
 
 def _first_stalled(works: Iterable[pending.Pending]) -> Frame | None:
-    return next((pending_mark(work) for work in works if work.stalled and work.reason not in _FOLLOWED), None)
+    stalled = [work for work in works if work.stalled and work.reason not in _FOLLOWED]
+    return pending_mark(max(stalled, key=lambda work: work.is_shut_out)) if stalled else None
 
 
 class Group(NamedTuple):
@@ -164,7 +165,8 @@ class Routes:
             )  # else the call may just have been too short to be seen
             calls = (track for actor in actors for track in self._actors.get(actor, ()))
             groups.append(self._group(calls, Lens.ALL, via, key=(actors, via)))
-        if stalled := _first_stalled(unstarted):
+        # Work that waits for busy holders waits for what they do, like any other that has not started.
+        if stalled := _first_stalled(work for work in unstarted if work.is_shut_out or not work.holders):
             return Route(groups, stalled, through_ray=True)
         # No record lists a task's arguments. But if the wait has ended, so has whatever it needed.
         groups.append(self._pool(job_id, "all" if outlasts else "ended"))
