@@ -12,7 +12,7 @@ from coordinator.findings.waiters import Waiters, dataset_of
 from coordinator.profile import pending
 from coordinator.profile.model import ProfileData
 from coordinator.profile.pending import Holder, Pending
-from coordinator.profile.pending_wording import is_held_idle, lacking, pending_message
+from coordinator.profile.pending_wording import lacking, pending_message
 from coordinator.profile.wording import harmless
 
 _OPTIONS = {"CPU": "`num_cpus`", "GPU": "`num_gpus`", "memory": "`memory`"}
@@ -70,7 +70,7 @@ def _are_all_alike(holder: Holder, blocked: set[str], waiters: Waiters) -> bool:
 
 
 def _finding(profile: ProfileData, work: Pending, waiters: Waiters) -> Finding:
-    is_circular = work.reason == pending.RESOURCES_TAKEN and not is_held_idle(work)
+    is_circular = work.reason == pending.RESOURCES_TAKEN and not work.is_shut_out
     sentences = [pending_message(work, for_good=True)]
     holders = {key for each in work.holders if not each.idle for key in each.ids + each.members}
     ids = _ids(profile, work)

@@ -40,11 +40,7 @@ def pending_message(work: Pending, for_good: bool = False) -> str:
     if work.reason == pending.NO_NODE:
         said = f"cannot start: {_joined([_wish(work), _absence(work)], ', and ')}"
     elif work.reason == pending.RESOURCES_TAKEN:
-        verb = (
-            "cannot start"
-            if for_good or (work.stalled and is_held_idle(work))
-            else ("waits", "wait")[several] + " for room"
-        )
+        verb = "cannot start" if for_good or work.is_shut_out else ("waits", "wait")[several] + " for room"
         said = f"{verb}: {_joined([_wish(work), *_taken(work)], ', and ')}"
     elif work.reason == pending.AUTOSCALER:
         said = f"{_WAITS[work.reason][several]}: {_wish(work)}"
@@ -53,10 +49,6 @@ def pending_message(work: Pending, for_good: bool = False) -> str:
     else:  # a later release may have saved a reason that this one lacks
         said = _WAITS.get(work.reason, _WAITS[pending.UNKNOWN])[several]
     return f"{_subject(work)} {said}. {work.detail}".rstrip()
-
-
-def is_held_idle(work: Pending) -> bool:
-    return bool(work.holders) and all(holder.idle for holder in work.holders)
 
 
 def lacking(work: Pending) -> Resources:

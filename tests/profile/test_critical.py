@@ -6,7 +6,7 @@ from itertools import pairwise
 import pytest
 
 from coordinator.profile import pending
-from coordinator.profile.pending import Pending
+from coordinator.profile.pending import Holder, Pending
 from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, WANTS_GIL, Wait
 from tests.support.profiles import JOB, call, frame, task
 from tests.support.timelines import DRIVER, GET, blocked, critical_shares, gets, job, runs, thread
@@ -128,6 +128,15 @@ def test_a_wait_ends_at_work_that_cannot_start_in_every_range():
     stuck = Pending(JOB, "task", "a", 1, pending.NO_NODE, {"GPU": 1}, {}, task_ids=(A.task_id,), stalled=True)
     made = job(thread(DRIVER, gets(0, 5, "main", A)), HOG, pending=[stuck])
     assert critical_shares(made) == critical_shares(made.between(1, 3)) == {"main > [a cannot start]": 1.0}
+
+
+def test_a_wait_for_room_goes_to_the_busy_holders():
+    holders = (Holder(JOB, "task", "b", 1, {"CPU": 1}, idle=False),)
+    queued = Pending(
+        JOB, "task", "a", 1, pending.RESOURCES_TAKEN, {"CPU": 1}, {}, holders, (A.task_id,), stalled=True
+    )
+    made = job(thread(DRIVER, gets(0, 5, "main", A)), thread(B, runs(0, 5, "b")), pending=[queued])
+    assert critical_shares(made) == {"main > [inferred] > b": 1.0}
 
 
 def test_what_tasks_do_not_account_for_is_rays():
