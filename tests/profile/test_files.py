@@ -66,7 +66,7 @@ def test_the_sample_of_version_1_opens_whole():
     )
     assert [(node.effort.ticks, len(node.usage)) for node in sample.nodes.values()] == [(142, 4), (136, 4)]
     assert [problem.cause for problem in sample.problems] == ["crashed"]
-    assert [finding.kind for finding in sample.findings[:2]] == ["straggler", "blocked_event_loop"]
+    assert [finding.kind for finding in sample.findings[:2]] == ["blocked_event_loop", "straggler"]
 
 
 def test_truncated_foreign_and_newer_files_say_which(tmp_path, encoded):

@@ -66,6 +66,7 @@ class Presence:
         self._is_vague = np.array([wait.kind in ("", "lock", "sleep", "pipe", "c_call") for wait in waits])
         self._place_leads = np.array([_lead_of(place) for place in places.all], np.int8)[places.numbers]
         self._takes_input = np.array([p.waits_for() is Wait.INPUT for p in places.all], bool)[places.numbers]
+        self._holds_callers = np.array([place.holds_callers for place in places.all], bool)[places.numbers]
         self._meets = np.array([place.meets_peers for place in places.all], bool)[places.numbers]
         self._reduces = np.array([p.call.endswith(".backward") for p in places.all], bool)[places.numbers]
         chores = np.array(list(map(profile.stacks.is_chore, range(len(places.numbers)))), bool)
@@ -106,17 +107,20 @@ class Presence:
         return is_there.argmax(axis=1), self.steps - 1 - is_there[:, ::-1].argmax(axis=1)
 
     def in_lens(self, tracks: Array, rows: Rows, lens: Lens) -> Array:
-        chosen: Array = np.ones(rows.size, bool)
-        if lens is Lens.COLLECTOR:
-            chosen = self._collects[rows.wait]
-        elif lens is Lens.WORK and not self._has_leads:
-            chosen = (self._is_for_the_user & ~self._takes_input)[rows.stack]
-        elif lens is Lens.WORK:
+        if lens is Lens.WORK:
+            return self._is_at_work(tracks, rows)
+        return self._collects[rows.wait] if lens is Lens.COLLECTOR else np.ones(rows.size, bool)
+
+    def _is_at_work(self, tracks: Array, rows: Rows) -> Array:
+        is_idle = self._takes_input[rows.stack]
+        chosen: Array = self._is_for_the_user[rows.stack]
+        chosen &= ~(self._holds_callers[rows.stack] & (rows.state == AWAITING))
+        if self._has_leads:
             leads = self.leads(rows)
-            has_helpers = np.isin(leads, (Lead.HELPERS, Lead.CHILDREN)) & self.is_work[tracks]
-            is_idle = self._takes_input[rows.stack] & ~has_helpers
+            is_idle &= ~(np.isin(leads, (Lead.HELPERS, Lead.CHILDREN)) & self.is_work[tracks])
             for_others = np.isin(leads, (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA))
-            chosen = self._is_for_the_user[rows.stack] & ~is_idle & (~for_others | self.is_with_peers(rows))
+            chosen &= ~for_others | self.is_with_peers(rows)
+        chosen &= ~is_idle
         return chosen
 
     def leads(self, rows: Rows) -> Array:
@@ -171,12 +175,13 @@ class Presence:
     @cached_property
     def _is_meeting(self) -> Array:
         """By wait: it is for calls that only wait for an event, as an actor that serves as a barrier does."""
-        profile, places = self.profile, self.profile.places
+        profile = self.profile
         if not any(wait.tasks for wait in profile.columns.waits):
             return np.zeros(len(profile.columns.waits), bool)
         rows, micros = profile.columns.rows, profile.columns.rows.micros
-        names_a_wait = np.array([place.holds_callers for place in places.all], bool)[places.numbers]
-        is_parked = names_a_wait[rows.stack] & self._is_vague[rows.wait] & np.isin(rows.state, (0, AWAITING))
+        is_parked = (
+            self._holds_callers[rows.stack] & self._is_vague[rows.wait] & np.isin(rows.state, (0, AWAITING))
+        )
         parked = profile.columns.per_track(micros * is_parked) > _PARKED * profile.columns.per_track(micros)
         attempts, subtasks = self.owners.attempts, self.owners.subtasks
         calls = {
