@@ -164,6 +164,13 @@ class Nodes:
         ]
         return self._move_all(idle, State.FINISHING, Do.FINISH)
 
+    def forget(self, key: str) -> None:
+        """For a round without end: a node that holds no agent starts afresh when it is next wanted."""
+        if key in self._nodes and self._nodes[key].state in (State.RESTING, State.DONE):
+            self._counts[self._nodes.pop(key).state] -= 1
+            self.gaps.pop(key, None)
+            self.read.discard(key)
+
     def close(self, early: bool) -> list[Instruction]:
         """Streams know when the window ends, so they are told only if that comes `early`."""
         self._is_closed = True
