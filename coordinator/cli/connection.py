@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import socket
+from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
@@ -12,11 +13,12 @@ import ray
 import requests
 from yarl import URL
 
+from coordinator.cli.demo.beside import running_demos
 from coordinator.cli.http_client import NO_TOKEN, HttpClient
 from coordinator.client.hook_env import open_driver
 from coordinator.client.service import connect, decode
 from coordinator.remote.calls import CoordinatorCalls
-from coordinator.remote.settings import DEFAULT_PORT
+from coordinator.remote.settings import DEFAULT_PORT, is_loopback
 from coordinator.report import queries
 from coordinator.report.profile import Profile
 from coordinator.request.errors import Unavailable
@@ -53,6 +55,7 @@ class Connection(Protocol):
 
 
 def open_connection(address: str, sudo: bool = False) -> Connection:
+    _prepare_for_demo(address)
     url = _http_address(address)
     if url is None:
         join_cluster(address)
@@ -75,6 +78,7 @@ def open_connection(address: str, sudo: bool = False) -> Connection:
 
 
 def join_cluster(address: str) -> None:
+    _prepare_for_demo(address)
     url = _http_address(address)
     if url is None and "://" not in address:
         _join(address)
@@ -82,6 +86,20 @@ def join_cluster(address: str) -> None:
         raise ValueError(
             f"This needs the cluster's own address (auto, or HOST:6379) as --address, not {address}."
         )
+
+
+def _prepare_for_demo(address: str) -> None:
+    """If the address leads to this user's demo, takes on its token, and keeps to loopback as it does."""
+    if not (demos := running_demos()):
+        return
+    with suppress(OSError, ValueError):
+        is_auto = address.strip().lower() in ("auto", "")
+        url = _http_address(address) or URL(
+            f"//{session.gcs_address('auto') if is_auto else address.strip()}"
+        )
+        if url.port in demos and (is_auto or is_loopback(url.host or "")):
+            session.keep_to_loopback()
+            auth.use_token(demos[url.port])
 
 
 def _join_behind_dashboard(client: HttpClient) -> bool:

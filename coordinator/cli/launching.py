@@ -15,6 +15,7 @@ from pathlib import Path
 import click
 
 from coordinator.cli import output
+from coordinator.cli.demo.beside import FOLDER_PREFIX
 from coordinator.cli.demo.loopback import loopback_environment
 from coordinator.request import parsing
 from coordinator.request.messages import ProfileCluster
@@ -41,7 +42,7 @@ def demo(seconds: str | None) -> None:
     """
     default = float("inf") if os.isatty(0) else _UNATTENDED_DEMO_SECONDS
     stay = default if seconds is None else parsing.parse_seconds("--seconds", seconds, may_be_zero=True)
-    home = tempfile.mkdtemp(prefix="rayflame-demo-")
+    home = tempfile.mkdtemp(prefix=FOLDER_PREFIX)
     environment = {name: value for name, value in os.environ.items() if name != "RAY_ADDRESS"}
     # From that folder, so that no module in the current one is taken for ours or for Ray's.
     os.chdir(home)

@@ -16,6 +16,7 @@ from coordinator.head.doctor import examine
 from coordinator.head.flink.route import FlinkRoute
 from coordinator.head.history.folder import History, default_folder
 from coordinator.head.history.library import Flight, Library
+from coordinator.head.rounds import remarks
 from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets import lookup
 from coordinator.head.targets.catalog import describe_targets
@@ -80,8 +81,11 @@ class Head(CoordinatorCalls):
     async def end(self, prefix: str, if_alone: bool = False) -> Json:
         profile_id = await self._library.find_id(prefix)
         if flight := self._library.flights.get(profile_id):
-            flight.runner.round.waiters -= 1
-            if not if_alone or flight.runner.round.waiters <= 0:
+            round_ = flight.runner.round
+            round_.waiters -= 1
+            if not if_alone or round_.waiters <= 0:
+                if round_.waiters > 0 and not self._shop.book.is_closed(round_):
+                    flight.runner.intake.merger.note(remarks.STOPPED_FOR_ALL)
                 flight.runner.stop()
                 await asyncio.wait([flight.result])
         return await self._library.status(profile_id)

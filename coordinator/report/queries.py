@@ -96,9 +96,10 @@ def pairing(profile: ProfileData, baseline: ProfileData) -> bytes:
     return viewer_pairing(profile, baseline)
 
 
-def dump(profile: ProfileData) -> bytes:
+def dump(profile: ProfileData, name: str | None = None) -> bytes:
+    """`name` is the id under which the answer can be had again."""
     taken = Dump(profile)
-    return as_json({**taken.as_json(), "page": viewer_dump(profile, taken)})
+    return as_json({**taken.as_json(), "page": viewer_dump(profile, taken)} | ({"id": name} if name else {}))
 
 
 def describe(profile: Profile) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import html
 import json
 import time
 from functools import partial
@@ -22,6 +21,7 @@ from coordinator.request.messages import Narrowing, ProfileExecutor, ProfileTask
 from coordinator.web.fields import query_fields
 from coordinator.web.guard import public, require_get_may_sample
 from coordinator.web.link import SITE
+from coordinator.web.notices import go_to, is_browser
 from rayflame_workers.ray_private import session
 
 _INTERVAL = 0.01  # py-spy's default, so that counts keep their meaning
@@ -47,7 +47,7 @@ async def index(request: web.Request) -> web.Response:
 
 @public
 async def add_slash(request: web.Request) -> web.Response:
-    return _go_to("flame/")
+    return go_to("flame/")
 
 
 async def profiling_enabled(request: web.Request) -> web.Response:
@@ -80,7 +80,7 @@ async def cpu_profile(request: web.Request) -> web.Response:
     asked = str(fields.get("format", fields.get("cpuFormat", "flamegraph"))).strip().lower()
     if asked not in _FORMATS:
         raise parsing.refuse("format", f"one of {', '.join(_FORMATS)}", asked)
-    opens_page = asked == "flamegraph" and _is_browser(request)
+    opens_page = asked == "flamegraph" and is_browser(request)
     if not opens_page and seconds > _LONGEST_WAITED_SECONDS:
         raise ValueError(
             f"duration must be at most {_LONGEST_WAITED_SECONDS} s for this format, since the dashboard cuts "
@@ -90,7 +90,7 @@ async def cpu_profile(request: web.Request) -> web.Response:
     target, narrowing = await _target(request, fields, min(seconds, 10**6) * round(1 / _INTERVAL))
     profile_id = await coordinator.call(CoordinatorCalls.begin, target, narrowing)
     if opens_page:
-        return _go_to("../flame/#" + urlencode({"profile": profile_id, "view": view}))
+        return go_to("../flame/#" + urlencode({"profile": profile_id, "view": view}))
     headers = {}
     try:
         await asyncio.wait_for(coordinator.call(CoordinatorCalls.wait, profile_id), cut_at - time.monotonic())
@@ -115,9 +115,9 @@ async def traceback(request: web.Request) -> web.Response:
     require_get_may_sample(request)
     target, narrowing = await _target(request, _fields(request), 1)
     # The page takes no native dump, so that one is plain text for browsers too.
-    if _is_browser(request) and not target.native:
+    if is_browser(request) and not target.native:
         name = "task_id" if isinstance(target, ProfileTask) else "executor"
-        return _go_to("../flame/#" + urlencode({"dump": 1, name: getattr(target, name)}))
+        return go_to("../flame/#" + urlencode({"dump": 1, name: getattr(target, name)}))
     dump = await request.app[SITE].coordinator.call(
         CoordinatorCalls.dump, target, partial(queries.dump), narrowing
     )
@@ -146,19 +146,6 @@ async def _target(request: web.Request, fields: dict[str, Any], most: int) -> tu
     node = parsing.parse_text("node_id", fields.get("node_id") or fields.get("ip")).lower()
     worker_id = await request.app[SITE].coordinator.call(CoordinatorCalls.find_process, pid, node)
     return ProfileExecutor(worker_id, most, _INTERVAL, native=native), narrowing
-
-
-def _is_browser(request: web.Request) -> bool:
-    return "text/html" in request.headers.get("Accept", "")
-
-
-def _go_to(address: str) -> web.Response:
-    """Ray's proxy would follow a redirect itself, and the browser would never hear of it."""
-    quoted = html.escape(address)
-    page = (
-        f'<!doctype html><meta http-equiv="refresh" content="0;url={quoted}"><a href="{quoted}">rayflame</a>'
-    )
-    return web.Response(text=page, content_type="text/html", headers={"Cache-Control": "no-store"})
 
 
 ROUTES: list[tuple[str, str, Handler]] = [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import logging
+import re
 import socket
 import time
 
@@ -14,6 +15,7 @@ from yarl import URL
 from coordinator.remote.settings import is_loopback
 from coordinator.request.errors import Busy, ProfilerError, TargetNotFound, UnreadableProfile
 from coordinator.request.limits import MAX_BODY_BYTES
+from coordinator.web import notices
 from coordinator.web.link import PAGE_PREFIX, SITE, through_dashboard
 from rayflame_workers.ray_private import auth
 
@@ -24,6 +26,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_DATA_PATH = re.compile("/api/|/flamegraph$")
 _logger = logging.getLogger(__name__)
 
 
@@ -89,6 +92,9 @@ def _error_response(error: Exception, request: web.Request) -> web.Response:
         _logger.exception("%s %s failed", request.method, request.path)
     if status == 404 and through_dashboard(request):
         status = 410  # Ray's proxy would swallow a 404
+    if notices.is_browser(request) and not _DATA_PATH.search(request.path):
+        is_rays_link = through_dashboard(request) and not request.path.startswith(PAGE_PREFIX)
+        return notices.failure(status, message, "../flame/" if is_rays_link else None)
     return web.json_response({"error": code, "message": message}, status=status)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import ray
 from aiohttp import web
+from cachetools import LRUCache
 
 from coordinator.remote import launch
 from coordinator.remote.calls import Actor, CoordinatorCalls, Method, P, R
@@ -16,6 +17,7 @@ from coordinator.request.errors import Unavailable
 from coordinator.web.login import LoginCodes
 
 _CALL_SECONDS = 120.0
+_KEPT_DUMP_BYTES = 32 * 2**20
 
 
 class CoordinatorLink:
@@ -61,6 +63,7 @@ class Site:
     codes: LoginCodes
     has_token: bool
     dashboard_url: str | None
+    dumps: LRUCache[str, bytes] = field(default_factory=lambda: LRUCache(_KEPT_DUMP_BYTES, len))
 
     @property
     def get_starts_sampling(self) -> bool:

@@ -1,4 +1,10 @@
 // Runs in Ray's dashboard. Its navigation is drawn late and redrawn often, so the entry is put back when needed.
+document.head.append(
+  Object.assign(document.createElement("style"), {
+    // The bar is full at 1280 px, so the others give up as much room as the entry takes.
+    textContent: ":has(> #rayflame-entry) > p > a { margin-right: 28px; white-space: nowrap; }",
+  }),
+);
 new MutationObserver(() => {
   const actors = document.querySelector('nav a[href="#/actors"]');
   if (!actors || document.getElementById("rayflame-entry")) return;

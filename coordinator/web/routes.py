@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -59,12 +61,20 @@ async def log_in(request: web.Request) -> web.Response:
     if not site.has_token:
         return response
     if name == "code" and not site.codes.redeem(secret.strip()):
-        raise Refusal(403, "unauthorized", "This link has been used or has expired. Log in with Ray's token.")
+        message = "This link has been used or has expired. `rayflame serve` prints a new one."
+        raise Refusal(403, "unauthorized", message)
     token = auth.own_token() if name == "code" else secret.strip().removeprefix("Bearer ")
     if not auth.is_valid(token):
         raise Refusal(403, "unauthorized", "That is not this cluster's token.")
     # The dashboard's own cookie, so that one login serves both.
-    response.set_cookie(auth.COOKIE, token, max_age=auth.COOKIE_SECONDS, httponly=True, samesite="Strict")
+    response.set_cookie(
+        auth.COOKIE,
+        token,
+        max_age=auth.COOKIE_SECONDS,
+        httponly=True,
+        samesite="Strict",
+        secure=request.headers.get("Origin", "").startswith("https:"),  # behind a proxy that speaks TLS
+    )
     return response
 
 
@@ -138,8 +148,20 @@ async def dump(request: web.Request) -> web.Response:
     fields = await body_fields(request)
     if sampling := fields.keys() & {"max", "interval", "cpu_budget"}:
         raise ValueError(f"{min(sampling)} is not a field of a dump, which is one snapshot.")
-    return await _json(
-        await _ask(request, CoordinatorCalls.dump, request_from_fields(fields), partial(queries.dump))
+    name = secrets.token_hex(8)
+    query = partial(queries.dump, name=name)
+    answer = await _ask(request, CoordinatorCalls.dump, request_from_fields(fields), query)
+    with suppress(ValueError):  # it is larger than all the room there is
+        request.app[SITE].dumps[name] = answer
+    return await _json(answer)
+
+
+async def earlier_dump(request: web.Request) -> web.Response:
+    options(request)
+    if answer := request.app[SITE].dumps.get(profile_id(request)):
+        return await _json(answer)
+    raise TargetNotFound(
+        "This dump is no longer kept. Only the latest ones are, and only until rayflame is stopped."
     )
 
 
@@ -199,6 +221,7 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/api/profiles/{id}/export", export),
     ("GET", "/api/dump", dump),
     ("POST", "/api/dump", dump),
+    ("GET", "/api/dumps/{id}", earlier_dump),
     ("POST", "/api/doctor", doctor),
     ("GET", "/api/stats", stats),
     ("GET", "/jobs/{job_id:[^/]+}/vertices/{vertex}/flamegraph", flink_flamegraph),

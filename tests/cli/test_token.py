@@ -9,6 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from coordinator.cli import main
+from coordinator.cli.demo import beside
 
 
 class Guarded(BaseHTTPRequestHandler):
@@ -51,3 +52,21 @@ def test_no_token_is_exit_4_and_says_where_one_goes(port, monkeypatch, scheme, p
         monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", path)
     done = history(f"{scheme}127.0.0.1:{port}")
     assert (done.exit_code, "RAY_AUTH_TOKEN" in done.stderr) == (4, True)
+
+
+def test_a_demos_token_is_used_only_for_its_own_ports_and_only_while_it_runs(port, monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("rayflame_workers.ray_private.session.keep_to_loopback", lambda: None)
+    monkeypatch.setattr(
+        "rayflame_workers.ray_private.auth.use_token",
+        lambda token: monkeypatch.setenv("RAY_AUTH_TOKEN", token),
+    )
+    home, address = tmp_path / f"{beside.FOLDER_PREFIX}1", f"http://127.0.0.1:{port}"
+    home.mkdir()
+    with beside.announced(home, [port + 1], "right"):
+        assert history(address).exit_code == 4
+    with beside.announced(home, [port], "right"):
+        pass
+    assert history(address).exit_code == 4
+    with beside.announced(home, [port], "right"):
+        assert history(address).exit_code == 0

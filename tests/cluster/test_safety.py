@@ -162,6 +162,8 @@ def test_the_openapi_file_describes_the_server(http, gate):
         }
         body = operation.get("requestBody", {}).get("content", {}).get("application/json", {}).get("example")
         body = {"token": TOKEN} if path == "/api/login" else body
+        if path == "/api/dumps/{id}":
+            path = path.format(id=http.request("POST", "api/dump").json()["id"])
         response = http.request(method, "dashboard/flame" + path.format(**known), params=query, json=body)
         content = operation["responses"][str(response.status_code)]["content"]
         if "application/json" in content:

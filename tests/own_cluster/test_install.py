@@ -51,6 +51,19 @@ def install(folder, kind):
     return python
 
 
+def use_from_another_terminal(command, environment, page):  # noqa: F811
+    """With a home folder that lacks the demo's token."""
+    listed, served = (
+        subprocess.check_output([command, name], env=environment, text=True) for name in ("list", "serve")
+    )
+    assert "shard" in listed
+    page.context.clear_cookies()
+    page.reload()
+    expect(page.get_by_text("Open the link that")).to_contain_text("rayflame serve")
+    page.goto(re.search(r"Open (\S+)", served)[1])
+    expect(page.get_by_role("button", name="Profile shard")).to_be_visible()
+
+
 @pytest.mark.parametrize("kind", ["wheel", "git"])
 def test_the_demo_runs_beside_a_users_own_workers_module(tmp_path, page, kind):  # noqa: F811
     python = install(tmp_path, kind)
@@ -77,6 +90,8 @@ def test_the_demo_runs_beside_a_users_own_workers_module(tmp_path, page, kind): 
             page.goto(re.search(r"Flame graphs: +(\S+)", printed)[1])
             expect(page.get_by_text(re.compile("repair_record")).first).to_be_visible()
             expect(page.locator("canvas").first).to_be_visible()
+            if kind == "wheel":
+                use_from_another_terminal(python.with_name("rayflame"), environment, page)
         finally:
             demo.send_signal(signal.SIGTERM)
 

@@ -1,5 +1,6 @@
 """A real browser for tests and benchmarks. To use the fixtures, import `browser` and `page`."""
 
+import os
 import shutil
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ import pytest
 
 from tests.support.needs import missing
 
+BROWSER = os.environ.get("RAYFLAME_TEST_BROWSER", "chromium").strip().lower()
 PROGRAMS = ("chromium", "chromium-browser", "google-chrome")
 NO_BACKGROUND_TRAFFIC = [
     "--disable-background-networking",
@@ -18,25 +20,35 @@ NO_BACKGROUND_TRAFFIC = [
 PATIENCE_MILLISECONDS = 30_000  # waits end on their condition, so this costs time only in a failure
 
 
-@contextmanager
-def launch():
+def _launch_chromium(playwright):
     program = next(filter(None, map(shutil.which, PROGRAMS)), None)
     if program is None:
         missing("Chromium is not on the PATH")
+    return playwright.chromium.launch(executable_path=program, args=NO_BACKGROUND_TRAFFIC)
+
+
+def _launch_firefox(playwright):
+    """The system's own, over WebDriver BiDi. Playwright's profile for it has the background services off."""
+    program = shutil.which("firefox-esr") or shutil.which("firefox")
+    if program is None:
+        missing("Firefox is not on the PATH")
+    return playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+
+
+@contextmanager
+def launch():
     try:
         from playwright.sync_api import expect, sync_playwright
     except ImportError:
         missing("playwright is not installed")
     expect.set_options(timeout=PATIENCE_MILLISECONDS)
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program, args=NO_BACKGROUND_TRAFFIC) as chromium,
-    ):
-        yield chromium
+    start = {"chromium": _launch_chromium, "firefox": _launch_firefox}[BROWSER]
+    with sync_playwright() as playwright, start(playwright) as launched:
+        yield launched
 
 
 @contextmanager
-def open_page(chromium, **options):
+def open_page(launched, **options):
     """A page with cookies of its own. An uncaught error or a breach of its policy fails the block."""
     faults = []
 
@@ -44,7 +56,7 @@ def open_page(chromium, **options):
         if "Content Security Policy" in message.text:
             faults.append(message.text)
 
-    with chromium.new_context(**{"viewport": {"width": 1440, "height": 1000}, **options}) as context:
+    with launched.new_context(**{"viewport": {"width": 1440, "height": 1000}, **options}) as context:
         context.set_default_timeout(PATIENCE_MILLISECONDS)
         opened = context.new_page()
         opened.on("pageerror", lambda error: faults.append(error.stack or error.message))
@@ -56,8 +68,8 @@ def open_page(chromium, **options):
 # Not for the session: while Playwright runs it holds this thread's event loop, and `asyncio.run` fails.
 @pytest.fixture(scope="module")
 def browser():
-    with launch() as chromium:
-        yield chromium
+    with launch() as launched:
+        yield launched
 
 
 @pytest.fixture

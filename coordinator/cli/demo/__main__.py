@@ -15,9 +15,9 @@ import ray
 
 import coordinator
 from coordinator.cli import output
-from coordinator.cli.demo import job
+from coordinator.cli.demo import beside, job
 from coordinator.remote.settings import DEFAULT_PORT
-from rayflame_workers.ray_private import session
+from rayflame_workers.ray_private import auth, session
 
 
 def free_port(wanted: int) -> int:
@@ -52,8 +52,12 @@ def show(home: Path, seconds: float) -> None:
         print(f"Ray's dashboard: http://{context.dashboard_url}/ (the first link logs you in to both)")
     if seconds:
         until = "Ctrl-C" if seconds == float("inf") else f"Ctrl-C, or for {seconds:g} s"
-        print(f"The job and the page stay up until {until}.", flush=True)
-        threading.Event().wait(min(seconds, threading.TIMEOUT_MAX))
+        addresses = (context["gcs_address"], context.dashboard_url)
+        ports = [port, *(int(each.rpartition(":")[2]) for each in addresses if each)]
+        with beside.announced(home, ports, auth.own_token()):
+            print("In another terminal, try `rayflame list`. `rayflame serve` prints a new link.")
+            print(f"The job and the page stay up until {until}.", flush=True)
+            threading.Event().wait(min(seconds, threading.TIMEOUT_MAX))
     del refs
 
 

@@ -69,7 +69,10 @@ class History:
     def _existing(self, profile_id: str) -> Path:
         path = self._path(profile_id)
         if not os.path.isfile(path):
-            raise TargetNotFound(f"There is no profile {profile_id}. It may have left the history.")
+            raise TargetNotFound(
+                f"There is no profile {profile_id}. Either the coordinator was restarted while it was being"
+                " sampled, or it has left the history. Take a new one."
+            )
         return path
 
     def _files(self) -> list[tuple[Path, os.stat_result]]:

@@ -159,6 +159,7 @@ class Library:
             progress = {
                 "seconds": self._shop.book.elapsed(runner.round),
                 "window": window if window < math.inf else None,
+                "requests": runner.round.waiters,
             }
             return _status(runner.data, "sampling", runner.intake.merger.samples) | progress
         return self._failed[profile_id][0] if profile_id in self._failed else None

@@ -13,7 +13,7 @@ from coordinator.head.rounds.book import Round
 from coordinator.head.rounds.intake import Intake
 from coordinator.head.rounds.logbook import Logbook
 from coordinator.head.rounds.nodes import Gap
-from coordinator.head.rounds.outcomes import FLUSH_SECONDS, Outcomes, ended_subtasks
+from coordinator.head.rounds.outcomes import FLUSH_SECONDS, Outcomes, creation_times, ended_subtasks
 from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets.bulk import FEW
 from coordinator.head.targets.whereabouts import Watch
@@ -91,6 +91,7 @@ class Conclusion:
                     remarks.on_emptiness, shop.cluster, self._round.plan, profile
                 )
             ended = await asyncio.to_thread(self._ended_subtasks, profile)
+            await asyncio.to_thread(self._order_actors, profile)
         except NoAnswer as error:
             problems.append(Problem("no_records", f"{error}. The outcomes of attempts may be out of date."))
         if self._pending:
@@ -171,6 +172,11 @@ class Conclusion:
             for vertex in profile.vertices.values()
             for key in ended_subtasks(shop.cluster, shop.numbering.absent(vertex), self._is_whole(vertex))
         }
+
+    def _order_actors(self, profile: ProfileData) -> None:
+        numbering = self._shop.numbering
+        actors = {key for vertex in profile.vertices.values() for key in numbering.unordered_actors(vertex)}
+        numbering.note_creations(creation_times(self._shop.cluster, actors))
 
     def _assign_indexes(self, profile: ProfileData, ended: Collection[str]) -> None:
         for vertex in profile.vertices.values():

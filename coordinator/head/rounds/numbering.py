@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import threading
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
 from itertools import count
 
 from cachetools import LRUCache
@@ -12,6 +13,7 @@ from cachetools import LRUCache
 from coordinator.profile.model import Subtask, Vertex
 
 _DIGITS = re.compile(r"([0-9]{1,30})")
+_MOST_ACTORS = 65_536
 
 
 class Numbering:
@@ -19,7 +21,8 @@ class Numbering:
 
     def __init__(self) -> None:
         self._held: LRUCache[tuple[str, str], dict[str, int]] = LRUCache(4096)
-        self._lock = threading.Lock()  # held only for the cache, whose values never change
+        self._created: LRUCache[str, float] = LRUCache(_MOST_ACTORS)
+        self._lock = threading.Lock()  # held only for the caches, whose values never change
         self._assigning = threading.Lock()
 
     def held(self, job_id: str, vertex: str) -> dict[str, int]:
@@ -30,6 +33,17 @@ class Numbering:
     def absent(self, vertex: Vertex) -> set[str]:
         """The subtasks that hold an index but are not in this profile."""
         return self.held(vertex.job_id, vertex.name).keys() - {subtask.key for subtask in vertex.subtasks}
+
+    def unordered_actors(self, vertex: Vertex) -> set[str]:
+        """Those that have no index yet and share their label, so that only their creation orders them."""
+        held = self.held(vertex.job_id, vertex.name)
+        newcomers = [each for each in vertex.subtasks if each.key not in held]
+        labels = Counter(each.label for each in newcomers)
+        return {each.actor_id for each in newcomers if each.actor_id and labels[each.label] > 1}
+
+    def note_creations(self, times: Mapping[str, float]) -> None:
+        with self._lock:
+            self._created.update(times)
 
     def number(self, vertex: Vertex, ended: Collection[str] = ()) -> None:
         """Sets the indexes, and sorts by them. Those of absent subtasks that have `ended` are free."""
@@ -42,7 +56,9 @@ class Numbering:
                 subtask.index = held[subtask.key]
             else:
                 newcomers.append(subtask)
-        for subtask in _in_natural_order(newcomers):
+        with self._lock:
+            created = {each.key: self._created.get(each.actor_id) for each in newcomers if each.actor_id}
+        for subtask in _in_natural_order(newcomers, created):
             subtask.index = next(free)
         vertex.subtasks.sort(key=lambda subtask: subtask.index)
 
@@ -66,14 +82,14 @@ class Numbering:
             self._held[vertex.job_id, vertex.name] = held
 
 
-def _in_natural_order(subtasks: list[Subtask]) -> Iterable[Subtask]:
-    """By label, with `rank=2` before `rank=10`, and then as submitted."""
+def _in_natural_order(subtasks: list[Subtask], created: Mapping[str, float | None]) -> Iterable[Subtask]:
+    """By label, with `rank=2` before `rank=10`, and then as created or submitted."""
     labels = {
         label: _DIGITS.sub(lambda digits: digits[0].zfill(30), label) for label in {s.label for s in subtasks}
     }
 
     def order(subtask: Subtask) -> tuple[int, str, float, str]:
-        submitted = subtask.attempts[0].submitted if subtask.attempts else None
+        submitted = created.get(subtask.key) or (subtask.attempts[0].submitted if subtask.attempts else None)
         return subtask.folded, labels[subtask.label], submitted or float("inf"), subtask.key
 
     return sorted(subtasks, key=order)

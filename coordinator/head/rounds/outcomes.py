@@ -16,6 +16,7 @@ from rayflame_workers.ray_private.records import (
     TaskRecord,
     WorkerRecord,
     actor_of,
+    creation_task_of,
     job_of,
 )
 
@@ -190,3 +191,10 @@ def ended_subtasks(cluster: Cluster, keys: Collection[str], all_were_sampled: bo
     workers = bulk.workers(set(keys) - task_ids - actor_ids)
     living.update(key for key, worker in workers.items() if worker.exit_type is None)
     return set(keys) - living
+
+
+def creation_times(cluster: Cluster, actor_ids: Collection[str]) -> dict[str, float]:
+    """When each actor was asked for. An actor's id is random, and says nothing of its place in a list."""
+    tasks = {creation_task_of(actor_id): actor_id for actor_id in actor_ids}
+    found = Bulk(cluster).attempts(tasks, ("FINISHED",))
+    return {tasks[key]: time for key, records in found.items() if records and (time := records[0].submitted)}

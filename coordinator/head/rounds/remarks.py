@@ -18,6 +18,11 @@ RECORDS_CUT = Problem(
     f"Ray's list of tasks was cut at {MOST_LISTED:,}, so some attempts lack their start time or outcome. "
     "Profile one job or one node.",
 )
+STOPPED_FOR_ALL = Problem(
+    "stopped_early",
+    "Several equal requests shared this profile, and someone stopped it for all of them before its window"
+    " was over. Ask again for a whole window.",
+)
 _REMEDIES = {
     "agent_lost": "Its log is with the node's other worker logs.",
     "no_answer": "The node may be overloaded or cut off. An agent that answers no request is replaced.",

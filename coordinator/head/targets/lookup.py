@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from coordinator.head.targets.catalog import Catalog, read_catalog
+from coordinator.head.targets.exit_causes import explain_exit
 from coordinator.head.targets.jobs import find_job, match_job
 from coordinator.head.targets.plan import Plan
 from coordinator.request.errors import TargetNotFound
@@ -45,9 +46,13 @@ def make_plan(cluster: Cluster, request: Request, seen: Collection[VertexKey] = 
 def find_process(cluster: Cluster, pid: int, node: str) -> str:
     """The worker id of a pid on a node that is given by its id or its address."""
     nodes = {each.node_id for each in cluster.nodes().values() if node in (each.node_id, each.ip)}
-    for worker in cluster.workers():
-        if worker.pid == pid and worker.node_id in nodes:
-            return worker.worker_id
+    for with_dead in (False, True):
+        found = [each for each in cluster.workers(with_dead) if each.pid == pid and each.node_id in nodes]
+        if found and not with_dead:
+            return found[0].worker_id
+    if found:
+        ending = explain_exit(None, found[-1], job=cluster.jobs().get(found[-1].job_id))
+        raise TargetNotFound(f"Process {pid} has ended, so it cannot be sampled. {ending.sentence}")
     raise TargetNotFound(
         f"Process {pid} is not a live Ray worker or driver on that node. Only those are sampled."
     )
@@ -157,15 +162,25 @@ def _match_in_job(
 
 
 def _complete(typed: str, catalog: Catalog, vertices: Collection[VertexKey]) -> str:
-    sentences = [
-        f"There is no task or vertex {typed!r}.",
-        nearest_names(typed, {name for _, name in vertices}),
-    ]
+    # Ray's libraries keep actors of their own, such as `_StatsActor`, which nobody has meant.
+    names = {name for _, name in vertices if typed.startswith("_") or not name.startswith("_")}
+    sentences = [f"There is no task or vertex {typed!r}.", nearest_names(typed, names)]
     if is_id_prefix(typed):
         found = typed if len(typed) == TASK_ID_DIGITS else _unique("task_id", typed.lower(), catalog.task_ids)
         if found:
             return found
-    if catalog.missing or catalog.ended_are_cut:
+    if job_id := _ended_job_of(typed, catalog):
+        sentences = [f"The job has ended ({job_id}), so {typed!r} no longer runs. Its profiles are kept."]
+    elif catalog.missing or catalog.ended_are_cut:
         sentences += catalog.missing or ["Only the newest of the tasks that have ended were searched."]
         sentences.append("A whole task id needs no search.")
     raise (NotListed if catalog.missing else NotFoundYet)(" ".join(sentences))
+
+
+def _ended_job_of(typed: str, catalog: Catalog) -> str | None:
+    """The job of `NAME@JOB`, or the latest that had a vertex of that name, if it has ended."""
+    ended = {key: job for key, job in catalog.jobs.items() if not job.alive}
+    if "@" in typed and (job_id := match_job(typed.rpartition("@")[2].strip(), catalog.jobs)):
+        return job_id if job_id in ended else None
+    jobs = [ended[key] for key, name in catalog.entries if key in ended and match_name(typed, [name])]
+    return max(jobs, key=lambda job: job.started).job_id if jobs else None

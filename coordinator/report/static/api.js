@@ -3,40 +3,51 @@
 import { pairs } from "./address.js";
 import { redraw } from "./redraw.js";
 
-/** What `api/session` said, and whether the server now wants a login. */
-export const session = { needsLogin: false };
+/** What `api/session` said, whether the server now wants a login, and whether it is gone. */
+export const session = { needsLogin: false, isDown: false };
 
 class ApiError extends Error {
-  constructor(message, status) {
+  constructor(message, status, code) {
     super(message);
-    this.status = status;
-    this.passing = status === 0 || status >= 500;
+    Object.assign(this, { code, isOutage: code === "outage", passing: status === 0 || status >= 500 });
   }
 }
 
 async function send(method, path, body) {
   const json = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(`api/${path}`, { method, cache: "no-store", ...json }).catch(() => {
-    throw new ApiError("The profiler does not answer. Check that it runs and that you can reach it.", 0);
-  });
-  if (response.ok) return response;
-  const answer = await response.json().catch(() => null);
-  if (response.status === 401 || answer?.error === "unauthorized") {
-    session.needsLogin = true;
+  const response = await fetch(`api/${path}`, { method, cache: "no-store", ...json }).catch(() => null);
+  if (response?.ok) return response;
+  const answer = await response?.json().catch(() => null);
+  if (response?.status === 401 || answer?.error === "unauthorized") {
+    Object.assign(session, { needsLogin: true, isDown: false });
     redraw();
+    throw new ApiError(answer?.message ?? "Your login has ended.", response.status);
   }
-  throw answer?.message ? new ApiError(answer.message, response.status) : notOurs(response);
+  if (answer?.message && answer.error) throw new ApiError(answer.message, response.status, answer.error);
+  throw await unanswered(path, response);
 }
 
-const notOurs = ({ status }) =>
-  new ApiError(`The server's answer (status ${status}) is not the profiler's.`, status);
+/** Ray's dashboard or a proxy answers in our place when we are gone, and also when one request takes too long. */
+async function unanswered(path, response) {
+  const isUp = path !== "session" && (await get("session").then(Boolean, (error) => !error.isOutage));
+  if (isUp) {
+    const fate = response ? `was answered by something else, with status ${response.status}` : "was cut off";
+    return new ApiError(`rayflame runs, but this request ${fate}. A proxy may have given up on it.`, 0);
+  }
+  session.isDown = true;
+  redraw();
+  return new ApiError("rayflame does not answer.", 0, "outage");
+}
 
 async function call(method, path, body) {
   const response = await send(method, path, body);
   const answer = await response.json().catch(() => null);
-  if (answer || method === "DELETE") return answer;
-  throw notOurs(response);
+  if (answer) return answer;
+  throw await unanswered(path, response);
 }
+
+/** What to say of an action that failed. Nothing in an outage, which has one notice that ends with it. */
+export const complaint = (error) => !error.isOutage && error.message;
 
 const get = (path) => call("GET", path);
 const profilePath = (id) => `profiles/${encodeURIComponent(id)}`;
@@ -50,7 +61,7 @@ function act(method, path, getPath, fields) {
 
 export const api = {
   async openSession() {
-    return Object.assign(session, await get("session"), { needsLogin: false });
+    return Object.assign(session, await get("session"), { needsLogin: false, isDown: false });
   },
   async logIn(proof) {
     await call("POST", "login", proof);
@@ -69,6 +80,10 @@ export const api = {
     return { name: name ?? `${id}.${fields.format}`, blob: await response.blob() };
   },
   start: (fields) => act("POST", "profiles", "start", fields),
-  stop: (id) => act("DELETE", profilePath(id), `${profilePath(id)}/stop`),
+  stop(id, fields) {
+    const query = `?${pairs(fields)}`;
+    return act("DELETE", profilePath(id) + query, `${profilePath(id)}/stop${query}`);
+  },
   dump: (fields) => act("POST", "dump", "dump", fields),
+  earlierDump: (id) => get(`dumps/${encodeURIComponent(id)}`),
 };

@@ -45,7 +45,7 @@ export function comparisonChoice({ profile, scope: { subtask, vertex } }) {
 }
 
 export function comparisonNote({ profile, scope, filter, baseline, before }, other) {
-  if (other?.error) return alertBar(`Could not load the baseline. ${other.error.message}`);
+  if (other?.error && !other.error.isOutage) return alertBar(`Could not load the baseline. ${other.error.message}`);
   if (other && !other.value) return h("p.notice", { role: "status" }, "Loading the baseline…");
   if (!baseline) return null;
   if (baseline.unpaired)

@@ -29,7 +29,7 @@ export function dumpScreen() {
       h("div.grow", h("h1", "Thread dump"), h("p.muted", dump ? moment(dump.taken) : "\u00a0")),
       subject ? chip(`Only ${subjectName(subject, dump)}`, everything) : muted("The whole cluster"),
       button("Download", () => download(dump), { disabled: !dump }),
-      button("Take another", again, { class: "primary", "aria-busy": source.loading, disabled: !dump }),
+      button("Take another", again, { class: "primary", "aria-busy": source.loading, disabled: !state.taken }),
     ),
     whenLoaded(source, "the thread dump", content),
   ];

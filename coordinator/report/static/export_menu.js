@@ -1,7 +1,7 @@
 // Downloads of a profile. Each holds as much of what is on screen as its format can, and the menu says how much.
 
 import { changed, pairs, state } from "./address.js";
-import { api } from "./api.js";
+import { api, complaint } from "./api.js";
 import { baselineId } from "./comparison.js";
 import { h } from "./dom.js";
 import { saveFile } from "./download.js";
@@ -68,7 +68,7 @@ async function download(id, fields) {
     const { name, blob } = await api.export(id, fields);
     saveFile(name, blob);
   } catch (error) {
-    failure = { message: `The export failed. ${error.message}`, view: state };
+    failure = { message: complaint(error) && `The export failed. ${error.message}`, view: state };
   }
   busy = false;
   redraw();

@@ -1,6 +1,7 @@
 // The list of earlier profiles.
 
 import { link } from "./address.js";
+import { session } from "./api.js";
 import { h } from "./dom.js";
 import { ago, count, moment, seconds } from "./format.js";
 import { profileList } from "./sources.js";
@@ -18,7 +19,7 @@ function list(profiles) {
 }
 
 export function stateBadge({ state }) {
-  return { sampling: badge("Sampling", "live"), failed: badge("Failed", "bad") }[state];
+  return { sampling: !session.isDown && badge("Sampling", "live"), failed: badge("Failed", "bad") }[state];
 }
 
 function entry(status) {

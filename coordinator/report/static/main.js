@@ -12,7 +12,7 @@ import { drawWith } from "./redraw.js";
 import { dropUnwanted, resource } from "./resources.js";
 import { isExport } from "./sources.js";
 import { isDark, toggleTheme } from "./theme.js";
-import { button, whenLoaded } from "./widgets.js";
+import { alertBar, button, whenLoaded } from "./widgets.js";
 
 const place = () => (isExport || state.profile ? "profile" : isOn("dump") ? "dump" : "home");
 const SCREENS = { profile: profileScreen, dump: dumpScreen, home: homeScreen };
@@ -25,6 +25,15 @@ function screen() {
     resource("session", api.openSession, () => null),
     "the profiler",
     SCREENS[place()],
+  );
+}
+
+function outageNotice() {
+  if (!session.isDown) return null;
+  resource("return", api.openSession);
+  return alertBar(
+    "rayflame does not answer. If it was stopped, run `rayflame serve` on a node of the cluster. " +
+      "Otherwise check your connection to the cluster. This page goes on by itself when rayflame is back.",
   );
 }
 
@@ -54,7 +63,7 @@ addEventListener("keydown", (event) => {
 
 drawWith(() => {
   document.documentElement.style.colorScheme = isDark() ? "dark" : "light";
-  const main = h("main", { key: `${place()} ${state.profile}` }, screen());
+  const main = h("main", { key: `${place()} ${state.profile}` }, outageNotice(), screen());
   patch(document.getElementById("app"), [topBar(), main]);
   dropUnwanted();
   document.title = [document.querySelector("h1")?.textContent, "rayflame"].filter(Boolean).join(" · ");

@@ -30,7 +30,7 @@ class Resource {
       this.error = error;
     }
     this.loading = false;
-    if (this.refreshAfter && !this.dropped) {
+    if ((this.refreshAfter || this.error?.isOutage) && !this.dropped) {
       const delay = this.error ? this.error.passing && RETRY_MILLISECONDS : this.refreshAfter(this.value);
       // What is slow to get is asked for less often, so that a page never keeps the coordinator busy.
       if (delay)

@@ -8,6 +8,10 @@ import { resource } from "./resources.js";
 const SAMPLING_REFRESH_MILLISECONDS = 500;
 const LIST_REFRESH_MILLISECONDS = 3000;
 
+const LOST =
+  "The coordinator was restarted while this was being sampled. The job is not affected. " +
+  "The samples that had reached this page stay until you leave it. Take a new profile under Running now.";
+
 const embedded = (name) => document.getElementById(`embedded-${name}`);
 
 export const isExport = Boolean(embedded("profile"));
@@ -42,7 +46,11 @@ async function unpack(name) {
 
 async function download(id, whole, before) {
   // The status first: data that is fetched after "done" is final.
-  const status = await api.status(id);
+  const status = await api.status(id).catch((error) => {
+    if (error.code !== "not_found" || before?.status.state !== "sampling") throw error;
+    return { ...before.status, state: "failed", message: LOST };
+  });
+  if (status.state === "failed") return { status, profile: before?.profile ?? null };
   const same = before?.status.samples === status.samples && before.status.state === status.state;
   if (same) return { status, profile: before.profile };
   if (status.state !== "done" && !status.samples) return { status, profile: null };

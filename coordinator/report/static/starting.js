@@ -1,7 +1,7 @@
 // The options of the next profile, and the buttons that start one.
 
 import { go, link, state } from "./address.js";
-import { api, session } from "./api.js";
+import { api, complaint, session } from "./api.js";
 import { h } from "./dom.js";
 import { redraw } from "./redraw.js";
 import { recall, remember } from "./storage.js";
@@ -24,6 +24,9 @@ const options = {
 let starting = null; // the label of the button whose request is on its way
 let failure = null;
 
+/** The rounds that this page has asked for, and has not left. */
+export const joined = new Set();
+
 const forbidden = () => session.through_dashboard && !session.get_starts_sampling;
 
 async function start(label, target) {
@@ -33,9 +36,10 @@ async function start(label, target) {
   const max = Math.round(options.window / interval);
   try {
     const { id } = await api.start({ ...target, max, interval, ...(options.native && { native: true }) });
+    joined.add(id);
     go({ profile: id });
   } catch (error) {
-    failure = { message: error.message, view: state };
+    failure = { message: complaint(error), view: state };
   }
   starting = null;
   scrollTo(0, 0);

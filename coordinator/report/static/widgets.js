@@ -1,6 +1,7 @@
 // Small pieces that several screens share.
 
 import { change, state } from "./address.js";
+import { complaint } from "./api.js";
 import { h } from "./dom.js";
 import { percent, ratio } from "./format.js";
 
@@ -26,18 +27,19 @@ export function loading(text) {
 }
 
 export function alertBar(message) {
-  return Boolean(message) && h("p.notice.bad", { role: "alert" }, message);
+  return Boolean(message) && h("p.notice.bad", { role: "alert" }, sentence(message));
 }
 
 /** A resource's content, or its loading or error state. Content outlives a failed refresh. */
 export function whenLoaded(source, subject, content) {
-  if (source.value) return h("div.stack", alertBar(source.error?.message), content(source.value));
-  if (!source.error) return loading(`Loading ${subject}…`);
+  const failure = source.error && complaint(source.error);
+  if (source.value) return h("div.stack", alertBar(failure), content(source.value));
+  if (!failure) return loading(`Loading ${subject}…`);
   return h(
     "div.empty",
     { role: "alert" },
     h("h2", `Could not load ${subject}`),
-    h("p", source.error.message),
+    h("p", sentence(failure)),
     button("Try again", source.reload),
   );
 }

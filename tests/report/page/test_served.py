@@ -24,7 +24,7 @@ def test_one_click_profiles_and_the_graph_grows_under_the_zoom(page, server):
 
     press_button(page, "Stop")
     expect(page.get_by_role("progressbar")).to_have_count(0)
-    assert server.actions[-1] == ("DELETE", f"profiles/{NEW_ID}", {})
+    assert server.actions[-1] == ("DELETE", f"profiles/{NEW_ID}", {"if_alone": "true"})
 
 
 def test_each_target_is_asked_for_by_its_own_field(page, server):
@@ -62,7 +62,7 @@ def test_through_the_dashboard_everything_is_a_get(page, server):
     expect(page.get_by_role("region", name="Summary")).to_be_visible()
     assert server.actions == [
         ("GET", "start", {"max": "100", "interval": "0.05"}),
-        ("GET", f"profiles/{NEW_ID}/stop", {}),
+        ("GET", f"profiles/{NEW_ID}/stop", {"if_alone": "true"}),
         ("GET", "dump", {"executor": "abc"}),
     ]
 
@@ -148,7 +148,7 @@ def test_the_dump_is_grouped_searched_and_downloaded(page, server):
     assert server.actions == [("POST", "dump", {"task_id": "abc"})]
 
 
-def test_a_dump_is_named_after_its_target_and_found_again_by_back(page, server):
+def test_a_dump_is_named_after_its_target_and_found_again_by_back_and_a_reload(page, server):
     page.goto(f"{server.url}#dump=1&executor={call(3).actor_id}")
     expect(page.get_by_role("button", name="Only Trainer(rank=3) 00000000")).to_be_visible()
     server.dump = profile(batch(track(call(3), row(trace("later")))))
@@ -159,7 +159,14 @@ def test_a_dump_is_named_after_its_target_and_found_again_by_back(page, server):
     for text in ("later", "checkpoint"):
         page.go_back()
         expect(page.get_by_role("article").first).to_contain_text(text)
+    page.reload()
+    expect(page.get_by_role("article").first).to_contain_text("checkpoint")
+    server.dumps.clear()
+    page.reload()
+    expect(page.get_by_role("alert")).to_contain_text("Could not load the thread dump")
     assert len(server.actions) == 2
+    press_button(page, "Take another")
+    expect(page.get_by_role("article")).to_contain_text(["later"])
 
 
 def test_an_export_holds_what_is_on_screen_or_says_what_it_lacks(page, server, tmp_path):

@@ -42,6 +42,13 @@ def own_token() -> str:
         return ""
 
 
+def use_token(token: str) -> None:
+    """For this process, in place of whatever it would have found."""
+    if token:
+        os.environ.update({"RAY_AUTH_TOKEN": token, _MODE: "token"})
+        Config.initialize("")
+
+
 def use_token_if_present() -> None:
     """Before 2.61 Ray sends no token unless the mode is set, and a cluster that needs none accepts any."""
     if _MODE not in os.environ and not token_is_required() and own_token():

@@ -21,6 +21,12 @@ def gcs_address(address: str) -> str:
     return str(services.canonicalize_bootstrap_address_or_die(address))
 
 
+def keep_to_loopback() -> None:
+    """Or Ray would put this machine's outward address in place of 127.0.0.1."""
+    os.environ[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
+    ray_constants.ENABLE_RAY_CLUSTER = False
+
+
 def name() -> str:
     """What the dashboard's `api/version` gives as `session_name`."""
     return str(ray._private.worker.global_worker.node.session_name)
