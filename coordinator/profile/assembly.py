@@ -9,7 +9,7 @@ from functools import partial
 
 from coordinator.profile.columns import join, narrow
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex
-from coordinator.profile.segment import Segment
+from coordinator.profile.segment import Segment, gauges_of
 from rayflame_workers.protocol import SLOT_SECONDS, TrackId, Work
 
 VertexKey = tuple[str, str, str]  # job id, name, origin
@@ -29,6 +29,8 @@ def assemble(profile: ProfileData, segments: Sequence[Segment], folded: Mapping[
         columns = replace(columns, rows=columns.rows._replace(slot=slot))
     profile.adopt(columns, tree.tracks)
     profile.vertices = tree.keyed_vertices()
+    profile.gauges = gauges_of(segments, profile.started)
+    profile.link_memory()
 
 
 class _Tree:

@@ -102,6 +102,7 @@ def thin_usage(series: list[NodeUsage], most: int) -> list[NodeUsage]:
         memory_total=second.memory_total,
         cpu_limit=second.cpu_limit,
         memory_limit=second.memory_limit,
+        kill_memory=second.kill_memory,
         group_memory=max(first.group_memory, second.group_memory),
     )
     return [*series[:at], joined, *series[at + 2 :]]

@@ -14,6 +14,7 @@ import msgpack
 import numpy as np
 
 from coordinator.profile.columns import TIMES, Array, Columns, Rows
+from coordinator.profile.gauges import NO_GAUGES, Gauges
 from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Vertex
 from coordinator.profile.pending import Holder, Pending
 from coordinator.profile.stacks import Location, StackTable
@@ -23,7 +24,7 @@ Table = dict[str, Any]
 _T = TypeVar("_T")
 
 _PIECE = 2**13  # values packed in one call, which keeps the GIL
-_NESTED = {"subtasks", "attempts", "unattributed", "tracks", "columns", "effort", "usage"}
+_NESTED = {"subtasks", "attempts", "unattributed", "tracks", "columns", "effort", "usage", "scales"}
 
 
 def pieces(profile: ProfileData) -> Iterator[bytes]:
@@ -59,6 +60,7 @@ def _body(profile: ProfileData) -> dict[str, Any]:
         | {"key": list(profile.vertices), "subtasks": [len(each.subtasks) for each in vertices]},
         "nodes": _table(Node, nodes) | {"usage": [_table(NodeUsage, node.usage) for node in nodes]},
         "efforts": _table(Effort, [node.effort for node in nodes]),
+        "gauges": profile.gauges.as_plain(),
         "problems": _table(Problem, profile.problems),
         "pending": _table(Pending, profile.pending)
         | {"holders": [_table(Holder, each.holders) for each in profile.pending]},
@@ -101,6 +103,8 @@ def fill(profile: ProfileData, body: dict[str, Any]) -> None:
         _records(Wait, body["waits"]),
     )
     profile.adopt(columns, tracks)
+    profile.gauges = Gauges.of_plain(body["gauges"]) if "gauges" in body else NO_GAUGES
+    profile.link_memory()
 
 
 def _fields(kind: Callable[..., object]) -> list[str]:

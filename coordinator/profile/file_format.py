@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import msgpack
 
 from coordinator.profile import file_body, file_body_v1
+from coordinator.profile.gauges import STACK
 from coordinator.profile.model import ProfileData
 from coordinator.request.errors import UnreadableProfile
 from rayflame_workers.protocol import (
@@ -111,5 +112,6 @@ def _check_indexes(profile: ProfileData) -> None:
     ]
     if columns.rows.size:
         largest += [(columns.rows.stack.max(), table.stacks), (columns.rows.wait.max(), columns.waits)]
+    largest.append((profile.gauges.steps[:, STACK].max(initial=-1), table.stacks))
     if any(index >= len(indexed) for index, indexed in largest):
         raise ValueError("an index points past its table")

@@ -114,8 +114,9 @@ class Merger:
         with self._lock:
             self.head.nodes[batch.node_id] = node
             self.running[batch.node_id] = frozenset(batch.running)
-            if batch.tracks:
+            if batch.tracks or batch.gauges:
                 self._segments.append(segment)
+            if batch.tracks:
                 self.sampled_nodes.add(batch.node_id)
         self.samples += segment.samples
         self._size.add(segment)
@@ -178,6 +179,7 @@ class Merger:
             slots = useful_bucket(largest, slots, elapsed_slots, bounds.rows / 2 / rows)
         if remainders or slots * SLOT_SECONDS > self.head.bucket_seconds:
             segments = [each._replace(columns=each.columns.compacted(slots)) for each in segments]
+        segments = [each._replace(gauges=each.gauges.compacted(slots)) for each in segments]
         with self._lock:
             self._segments, self._folded = segments, self._folded + lost
             self.head.bucket_seconds = slots * SLOT_SECONDS

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from coordinator.profile.columns import Array, Columns, Rows
+from coordinator.profile.gauges import NO_GAUGES, Gauges
+from coordinator.profile.memory import Memory, Scales
 from coordinator.profile.pending import Pending
 from coordinator.profile.places import Places
 from coordinator.profile.stacks import StackTable
@@ -116,10 +118,21 @@ class Subtask:
     unattributed: list[Track] = field(default_factory=list, repr=False)  # samples of no known attempt
     folded: int = 0  # above 0: this is the remainder, and stands for that many small subtasks
     worker_id: str | None = None  # only where there is neither a task nor an actor
+    scales: Scales | None = field(default=None, repr=False, compare=False)
 
     @property
     def key(self) -> str:
         return self.actor_id or self.task_id or self.worker_id or ""
+
+    @property
+    def memory(self) -> Memory | None:
+        """Of its process and their children. None if that was not measured, as for a remainder."""
+        return self.scales.memory(self.tracks, self.is_lodger) if self.scales else None
+
+    @property
+    def is_lodger(self) -> bool:
+        """Whether it has its worker only while it runs, as a plain task does."""
+        return self.task_id is not None
 
     @property
     def tracks(self) -> list[Track]:
@@ -218,6 +231,7 @@ class ProfileData:
     cpus: float = 0.0  # that Ray has in the whole cluster. 0: not known
     asked: list[str] = field(default_factory=list)  # the keys of the subtasks that were asked for. Empty: all
     is_recording: bool | None = False  # the window closed with the work. None: an older file does not say
+    gauges: Gauges = NO_GAUGES
 
     @property
     def samples(self) -> int:
@@ -260,6 +274,13 @@ class ProfileData:
             key: replace(v, subtasks=list(map(subtask, v.subtasks))) for key, v in self.vertices.items()
         }
         return replace(self, columns=columns, vertices=vertices)
+
+    def link_memory(self) -> None:
+        """Gives the subtasks their `memory`. Call it once the vertices and the gauges are there."""
+        scales = Scales(self.gauges, self.bucket_seconds) if self.gauges.gauges else None
+        for vertex in self.vertices.values():
+            for subtask in vertex.subtasks:
+                subtask.scales = scales
 
     def adopt(self, columns: Columns, tracks: Sequence[Track]) -> None:
         """Makes `tracks`, which are all of this profile's, the views of `columns` in that order."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coordinator.profile.columns import TIMES, Columns, Part, Rows, join, narrow
+from coordinator.profile.gauges import NO_GAUGES, SLOT, Gauges, join_gauges
 from rayflame_workers.protocol import AWAITING, NO_WAIT, SLOT_SECONDS, SampleBatch, TrackId
 
 
@@ -16,6 +17,7 @@ class Segment(NamedTuple):
     start: float  # epoch seconds at slot 0
     tracks: Sequence[TrackId]
     columns: Columns
+    gauges: Gauges = NO_GAUGES
 
     @property
     def samples(self) -> int:
@@ -24,20 +26,23 @@ class Segment(NamedTuple):
 
     def part(self, origin: float, number: Callable[[TrackId], int]) -> Part:
         """For a join whose slot 0 is at `origin`."""
-        return Part(self.columns, list(map(number, self.tracks)), round((self.start - origin) / SLOT_SECONDS))
+        return Part(self.columns, list(map(number, self.tracks)), self.slots_after(origin))
+
+    def slots_after(self, origin: float) -> int:
+        return round((self.start - origin) / SLOT_SECONDS)
 
 
 def seal(batch: SampleBatch, opened: float, stacks: Sequence[int]) -> Segment:
     """`opened` is the window's start, and `stacks` the profile's index for each stack of the batch."""
     rows = Rows.unpack(batch.rows, batch.row_waits)
-    first = int(rows.slot.min()) if rows.size else 0
+    gauges = Gauges.unpack(batch, stacks)
+    first = min((int(slots.min()) for slots in (rows.slot, gauges.points[:, SLOT]) if len(slots)), default=0)
     rows = rows._replace(stack=narrow(stacks)[rows.stack], slot=narrow(rows.slot - first))
     figures = np.array([part[1:] for part in batch.tracks], float).reshape(-1, 1 + len(TIMES))
     waits = batch.waits if batch.row_waits else (NO_WAIT,)
     columns = Columns(rows, figures[:, 0].astype(np.int64), figures[:, 1:], waits)
-    return Segment(
-        batch.node_id, opened + first * SLOT_SECONDS, [part.track for part in batch.tracks], columns
-    )
+    tracks = [part.track for part in batch.tracks]
+    return Segment(batch.node_id, opened + first * SLOT_SECONDS, tracks, columns, gauges.shifted(-first))
 
 
 def fuse(segments: Sequence[Segment], start: float, rename: Callable[[TrackId], TrackId]) -> Segment:
@@ -46,4 +51,10 @@ def fuse(segments: Sequence[Segment], start: float, rename: Callable[[TrackId], 
     parts = [
         each.part(start, lambda track: numbers.setdefault(rename(track), len(numbers))) for each in segments
     ]
-    return Segment(segments[0].node_id, start, list(numbers), join(parts, len(numbers)))
+    return Segment(
+        segments[0].node_id, start, list(numbers), join(parts, len(numbers)), gauges_of(segments, start)
+    )
+
+
+def gauges_of(segments: Sequence[Segment], origin: float) -> Gauges:
+    return join_gauges([(each.gauges, each.slots_after(origin)) for each in segments])

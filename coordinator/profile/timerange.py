@@ -55,11 +55,13 @@ def between(profile: ProfileData, start: float, end: float) -> ProfileData:
         vertices=vertices,
         nodes={key: _cut_node(node, start, end, profile.seconds) for key, node in profile.nodes.items()},
         problems=list(profile.problems),
+        gauges=profile.gauges.between(round(start / SLOT_SECONDS), stop / SLOT_SECONDS),
         pending=[work for work in profile.pending if (work.since or 0.0) < profile.started + end],
     )
     used = columns.sizes > 0
     columns = replace(columns, sizes=columns.sizes[used], times=columns.times[used])
     part.adopt(columns, [tracks[number] for number in sorted(tracks)])
+    part.link_memory()
     return part
 
 

@@ -15,6 +15,7 @@ from rayflame_workers.protocol import (
     TrackPart,
     Work,
 )
+from rayflame_workers.sampling.levels import pack_levels
 
 JOB = "01000000"
 NODE = "a1" * 28
@@ -61,13 +62,15 @@ def node_usage(end=5.0, seconds=5.0, cores=4, **figures):
     return blank._replace(**figures)
 
 
-def batch(*tracks, node=NODE, round_id="0" * 16, stream="s", sequence=0, final=True, **fields):
+def batch(*tracks, node=NODE, round_id="0" * 16, stream="s", sequence=0, final=True, levels=(), **fields):
     traces, waits = {}, {}
     rows, row_waits = protocol.new_rows(), protocol.new_rows()
     for _, track_rows in tracks:
         for stack, *numbers, wait in track_rows:
             row_waits.append(waits.setdefault(wait, len(waits)))
             rows.extend([traces.setdefault(stack, len(traces)), *numbers])
+    packed = pack_levels(levels, lambda activity: traces.setdefault(activity.trace, len(traces)))
+    fields.update(zip(("gauges", "points", "steps"), ([each.gauge for each in levels], *packed), strict=True))
     fields = {"usage": node_usage(), "effort": Effort(5.0, 100, 100), "samplers": ["outside"], **fields}
     fields.update(waits=list(waits), row_waits=row_waits.tobytes())
     keys = b"".join(map(protocol.trace_key, traces))

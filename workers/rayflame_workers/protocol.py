@@ -1,7 +1,7 @@
 """What the coordinator and its agents say to each other, as msgpack.
 
 A batch's rows are packed arrays and its stacks have content keys, so that merging needs no Python step per
-row and none per known stack. A track or a wait that the stream's previous batch had travels as its
+row and none per known stack. A track, wait or gauge that the stream's previous batch had travels as its
 number there, so a stream's batches must all be unpacked, in order.
 """
 
@@ -14,6 +14,8 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import msgpack
+
+from rayflame_workers.gauges import Gauge
 
 NAMESPACE = "rayflame"  # of the profiler's own actors
 BATCH_SECONDS = 2.0
@@ -187,6 +189,7 @@ class NodeUsage(NamedTuple):
     throttled_periods: float = 0  # those in which the quota ran out
     memory_limit: int = 0
     group_memory: int = 0
+    kill_memory: int = 0  # the use at which Ray's monitor kills a worker. 0: it is off, or that is not known
 
 
 class Effort(NamedTuple):
@@ -220,21 +223,28 @@ class SampleBatch(NamedTuple):
     usage: NodeUsage | None = None
     waits: Sequence[Wait] = ()
     row_waits: bytes = b""  # for each row, its index into `waits`. Empty if no row has one
+    gauges: Sequence[Gauge] = ()
+    points: bytes = b""
+    steps: bytes = b""
+
+
+_ARRAYS = ("rows", "row_waits", "points", "steps")
 
 
 class BatchPacker:
     """The sending end of one stream."""
 
     def __init__(self) -> None:
-        self._sent: dict[TrackId | Wait, int] = {}
+        self._sent: dict[TrackId | Wait | Gauge, int] = {}
 
     def pack(self, batch: SampleBatch) -> bytes:
         known = self._sent.get
         fields = batch._asdict()
         fields["tracks"] = [(known(part.track, part.track), *part[1:]) for part in batch.tracks]
         fields["waits"] = [known(wait, wait) for wait in batch.waits]
+        fields["gauges"] = [known(gauge, gauge) for gauge in batch.gauges]
         # Above 100 KB a reply goes through Ray's object store, where it competes with the job's data.
-        fields.update(rows=zlib.compress(batch.rows, 1), row_waits=zlib.compress(batch.row_waits, 1))
+        fields.update({name: zlib.compress(fields[name], 1) for name in _ARRAYS})
         self._sent = {each: number for number, each in enumerate(_named_in(batch))}
         return pack_value(list(fields.values()))
 
@@ -254,8 +264,8 @@ class BatchUnpacker:
             return known[sent] if isinstance(sent, int) else make(TrackId, (make(Work, sent[0]), *sent[1:]))
 
         batch: SampleBatch = raw._replace(
-            rows=zlib.decompress(raw.rows),
-            row_waits=zlib.decompress(raw.row_waits),
+            **{name: zlib.decompress(getattr(raw, name)) for name in _ARRAYS},
+            gauges=[known[sent] if isinstance(sent, int) else Gauge(*sent) for sent in raw.gauges],
             tracks=[make(TrackPart, (track(part[0]), *part[1:])) for part in raw.tracks],
             waits=[known[sent] if isinstance(sent, int) else Wait(*sent) for sent in raw.waits],
             problems=[Problem(*problem) for problem in raw.problems],
@@ -266,8 +276,8 @@ class BatchUnpacker:
         return batch
 
 
-def _named_in(batch: SampleBatch) -> list[TrackId | Wait]:
-    return [*(part.track for part in batch.tracks), *batch.waits]
+def _named_in(batch: SampleBatch) -> list[TrackId | Wait | Gauge]:
+    return [*(part.track for part in batch.tracks), *batch.waits, *batch.gauges]
 
 
 def pack_value(value: object) -> bytes:

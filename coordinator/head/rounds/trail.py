@@ -59,7 +59,7 @@ class Trail:
         chosen = [at for at, part in enumerate(batch.tracks) if self._is_kept(part.track.work)]
         if len(chosen) < len(batch.tracks):
             others = sorted(set(range(len(batch.tracks))).difference(chosen))
-            rest = _only(batch, others)._replace(problems=(), effort=Effort(), usage=None)
+            rest = _only(batch, others)._replace(problems=(), effort=Effort(), usage=None, gauges=())
             self._held.append((arrived, rest))
             batch = _only(batch, chosen)
         if chosen:

@@ -43,7 +43,7 @@ class NodeMeter:
         memory = psutil.virtual_memory()
         machine = (self._cores, *cpu, memory.total - memory.available, memory.total, int(received), int(sent))
         group = (self._group.cores, *_growth(self._group[1:], group_before[1:]))
-        return NodeUsage._make((elapsed, seconds, *machine, *group, *self._cgroups.memory(memory.total)))
+        return NodeUsage._make((elapsed, seconds, *machine, *group, *self._cgroups.memory(memory.total), 0))
 
     @staticmethod
     def _counters() -> list[float]:

@@ -25,6 +25,7 @@ from rayflame_workers.protocol import (
     pack_traces,
 )
 from rayflame_workers.readers.inside import InsideReader
+from rayflame_workers.sampling.levels import pack_levels
 from rayflame_workers.sampling.round import Cut, Page
 from rayflame_workers.sampling.survey import Survey
 from rayflame_workers.sampling.tally import NAMED_CALLS, Cell, Key, Ledger
@@ -96,6 +97,11 @@ class BatchMaker:
                     row_waits.append(waits.setdefault(wait, len(waits)))
                 tracks.append(part._replace(row_count=len(cells)))
                 used.add("inside" if isinstance(page.tally.process.reader, InsideReader) else "outside")
+        points, steps = pack_levels(cut.levels, lambda each: activities.setdefault(each, len(activities)))
+        gauges = [
+            each.gauge._replace(label=self._works.label(each.executor)) if each.executor else each.gauge
+            for each in cut.levels
+        ]
         if any(len(activity.trace) > MAX_DEPTH for activity in activities):
             message = f"Stacks deeper than {MAX_DEPTH:,} frames are cut, and end in `[deeper frames cut]`."
             self.note(Problem("stacks_cut", message + " Their time is all there, but not their last frames."))
@@ -120,6 +126,9 @@ class BatchMaker:
             self._meter.take(cut.elapsed),
             list(waits) if len(waits) > 1 else (),
             row_waits.tobytes() if len(waits) > 1 else b"",
+            gauges,
+            points,
+            steps,
         )
 
     def _parts(self, page: Page) -> list[tuple[Work, TrackPart, Ledger]]:

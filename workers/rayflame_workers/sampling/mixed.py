@@ -16,6 +16,7 @@ from rayflame_workers.protocol import AWAITING, STOPPED, Problem, SampleBatch, S
 from rayflame_workers.readers.inside import InsideReader
 from rayflame_workers.readers.native import NativeError, NativeSampler
 from rayflame_workers.sampling.batches import BatchMaker
+from rayflame_workers.sampling.levels import Series
 from rayflame_workers.sampling.round import Cut, Page
 from rayflame_workers.sampling.tally import Ledger, Tally
 
@@ -45,6 +46,7 @@ class MixedMode:
         self._spans: dict[tuple[int, Owner], tuple[float, float]] = {}
         self._states: dict[int, int] = {}
         self._held: list[Page] = []
+        self._held_levels: list[Series] = []
         self._failures: list[Problem] = []
 
     def observe(self, tally: Tally, now: float, micros: int) -> None:
@@ -66,7 +68,8 @@ class MixedMode:
     def make(self, cut: Cut) -> SampleBatch:
         if not cut.final:
             self._held += [page._replace(running=set()) for page in cut.pages]
-            return self._batches.make(cut)._replace(
+            self._held_levels += cut.levels
+            return self._batches.make(cut._replace(levels=()))._replace(
                 tracks=(), rows=b"", row_waits=b"", waits=(), stack_keys=b""
             )
         spies = self._collect()
@@ -76,7 +79,8 @@ class MixedMode:
                 self._rewrite(ledger, spies.get(page.tally.process))
         for problem in self._failures:
             self._batches.note(problem)
-        return self._batches.make(cut._replace(pages=pages), ["native"] if spies else [])
+        cut = cut._replace(pages=pages, levels=[*self._held_levels, *cut.levels])
+        return self._batches.make(cut, ["native"] if spies else [])
 
     def close(self) -> None:
         for spy in filter(None, self._spies.values()):

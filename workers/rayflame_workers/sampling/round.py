@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import queue
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rayflame_workers.attribution.process import Process
 from rayflame_workers.protocol import Effort, Problem, SampleRequest
 from rayflame_workers.ray_private.records import actor_of
+from rayflame_workers.sampling.levels import Levels, Series
 from rayflame_workers.sampling.loop import Loop, Steps
 from rayflame_workers.sampling.pacing import Budget, Schedule
 from rayflame_workers.sampling.processes import Processes
@@ -41,6 +42,7 @@ class Cut(NamedTuple):
     elapsed: float
     problems: list[Problem]
     final: bool
+    levels: Sequence[Series] = ()
 
 
 class Upkeep:
@@ -73,6 +75,7 @@ class Round:
         self._clock = loop.clock
         self._chosen_from: list[Process] | None = None
         self._tallies: dict[Process, Tally] = {}
+        self._levels = Levels()
         self._named: dict[str | None, set[str]] = {}  # by actor
         for task_id in request.selection.task_ids:
             self._named.setdefault(actor_of(task_id), set()).add(task_id)
@@ -129,6 +132,7 @@ class Round:
     def close(self) -> None:
         for tally in self._tallies.values():
             tally.close()
+        self._levels.close()
 
     def _choose(self) -> None:
         self._processes.follow_survey()
@@ -139,6 +143,7 @@ class Round:
                 if process not in self._tallies:
                     is_exact = self.request.dump or bool(self._named)
                     self._tallies[process] = Tally(process, self.request.dump, is_exact, self._focus)
+                    self._levels.follow(process)
 
     def _sweep(self, now: float) -> Steps:
         self._choose()
@@ -156,6 +161,7 @@ class Round:
                     tally.tick(slot, micros, process.reader.cpu_ns)
                     if self._observe:
                         self._observe(tally, reading.at, micros)
+            self._levels.followed[process].tick(slot)
             yield None
         self._swept_at = self._clock()
 
@@ -189,8 +195,7 @@ class Round:
         now, cpu_seconds = self._clock(), self._upkeep.process_clock()
         counts = self._ticks, self._reads, self._failed_reads, self._repaired_reads
         effort = Effort(now - self._cut_at, *counts, cpu_seconds - self._cut_cpu_seconds)
-        self.cuts.put(
-            Cut(pages, effort, now - self.schedule.opened, self.schedule.shortfalls(now, final), final)
-        )
+        problems, levels = self.schedule.shortfalls(now, final), self._levels.take(self.wanted)
+        self.cuts.put(Cut(pages, effort, now - self.schedule.opened, problems, final, levels))
         self._cut_at, self._cut_cpu_seconds = now, cpu_seconds
         self._ticks = self._reads = self._failed_reads = self._repaired_reads = 0

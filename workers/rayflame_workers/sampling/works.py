@@ -13,7 +13,7 @@ from rayflame_workers.attribution.process import Process
 from rayflame_workers.protocol import NAMESPACE, Work
 from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
-from rayflame_workers.ray_private.records import ActorRecord, actor_of
+from rayflame_workers.ray_private.records import ActorRecord, WorkerRecord, actor_of
 from rayflame_workers.readers.calls import Call
 from rayflame_workers.sampling.survey import SURVEY_SECONDS, Survey
 from rayflame_workers.sampling.tally import Ledger
@@ -45,6 +45,12 @@ class Works:
         hints = self._hints_for(root, actor) if actor else Hints()
         work = name_work(root.executor, actor, hints, call, otherwise)
         return work._replace(task_id=None, attempt=None, task_name="") if ledger.is_pool else work
+
+    def label(self, executor: WorkerRecord) -> str:
+        """For an executor that may have no samples. Empty for a worker of plain tasks."""
+        if actor := self._survey.actor(executor.actor_id):
+            return actor.repr_name or actor.name or actor.class_name
+        return "driver" if executor.is_driver else ""
 
     def _was_started_by(self, call: Call, ledger: Ledger) -> bool:
         """A helper that is older than the running call was left by an earlier one."""
