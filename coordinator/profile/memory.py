@@ -13,7 +13,7 @@ import numpy as np
 from coordinator.profile.columns import Rows
 from coordinator.profile.gauges import Curve, Gauges
 from rayflame_workers.gauges import MEMORY
-from rayflame_workers.protocol import SLOT_SECONDS
+from rayflame_workers.protocol import SLOT_SECONDS, NodeUsage
 
 ProcessKey = tuple[str, int]  # node id, pid
 
@@ -24,6 +24,21 @@ class Memory(NamedTuple):
     start: int
     peak: int
     end: int
+
+
+class Room(NamedTuple):
+    """A node's use of memory, beside the limit that it would meet first."""
+
+    used: int
+    limit: int
+    killer: str  # who sets that limit: ray, cgroup or machine
+
+
+def room_of(usage: NodeUsage) -> Room:
+    used = usage.group_memory if usage.memory_limit else usage.memory_used
+    limits = {"ray": usage.kill_memory, "cgroup": usage.memory_limit, "machine": usage.memory_total}
+    killer = min(limits, key=lambda name: limits[name] or math.inf)
+    return Room(used, limits[killer], killer)
 
 
 class Sampled(Protocol):
