@@ -18,6 +18,8 @@ from tests.support.clusters import assert_nothing_pending, local_cluster
 from tests.support.jobs import rest, spin
 from tests.support.trees import function_of, samples_in, share
 
+NOT_READ = "[stack not readable]"
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prctl")
 
 PR_SET_DUMPABLE, PR_CAPBSET_DROP, CAP_SYS_PTRACE = 4, 24, 19
@@ -107,6 +109,11 @@ def hooked_job(cluster):
         yield
 
 
+def assert_all_read_samples_are_in(tree, function):
+    """On a busy machine, the hook's answer can come too late for a tick."""
+    assert samples_in(tree, function) == tree["value"] - samples_in(tree, NOT_READ) > 0
+
+
 @pytest.mark.usefixtures("hooked_job")
 class TestWithTheHook:
     def test_it_runs_beside_the_users_hook_and_in_the_driver(self):
@@ -124,10 +131,9 @@ class TestWithTheHook:
         assert [(a.task_id, a.number) for s in subtasks for a in s.attempts] == [
             (r.task_id().hex(), 0) for r in refs
         ]
-        assert [function_of(child) for child in profile.flame()["children"]] == ["shard"]
-        assert [share(profile.flame("shard", n), work.__name__) for n, (work, _) in enumerate(plans)] == [
-            1
-        ] * 2
+        assert {function_of(child) for child in profile.flame()["children"]} - {NOT_READ} == {"shard"}
+        for number, (work, _) in enumerate(plans):
+            assert_all_read_samples_are_in(profile.flame("shard", number), work.__name__)
         assert share(profile.flame(view="on_cpu"), "spin") > 0.7
         assert share(profile.flame(view="off_cpu"), "rest") > 0.7
         assert [node.samplers for node in profile.nodes.values()] == [["inside"]]
@@ -145,7 +151,7 @@ class TestWithTheHook:
         for method, call in calls.items():
             (subtask,) = profile.vertices[f"Shielded.{method}"].subtasks
             assert [attempt.task_id for attempt in subtask.attempts] == [call.task_id().hex()]
-            assert samples_in(profile.flame(), method) == subtask.samples > 0
+            assert_all_read_samples_are_in(profile.flame(f"Shielded.{method}"), method)
         assert causes(profile) == ["native_failed", "sampled_inside"]
 
     def test_a_call_that_keeps_the_gil_is_explained(self, gate):

@@ -36,8 +36,17 @@ def connect(target):
 
 
 def sample(reader):
-    reader.wait(60)
-    return reader.read()
+    """The threads that have changed, up to the answer to a question that is asked after now."""
+
+    def answer():
+        try:
+            return [reader.read()]
+        except ReadError as error:
+            if "has not answered yet" not in str(error):
+                raise
+
+    earlier = until(answer)[0] if reader.asked_at else []
+    return list(dict.fromkeys(earlier + until(answer)[0]))
 
 
 def names(thread):
@@ -134,26 +143,12 @@ def test_reads_do_not_wait_while_c_code_holds_the_gil(start):
         time.sleep(600)
     """)
     with connect(target) as reader:
-        reader.wait(0.01)
         for _ in range(3):
             with pytest.raises(ReadError, match="has not answered yet"):
                 reader.read()
         assert reader.failed_reads == 3
         target.go_on()
         assert [thread.is_main for thread in sample(reader)] == [True]
-
-
-def test_wait_drops_the_answer_that_an_earlier_round_left(start):
-    target = start("""
-        def later(): say("moved"); input()
-        load_hook()(); say("ready"); input(); later()
-    """)
-    with connect(target) as reader:
-        sample(reader)
-        until(reader._receive)
-        target.go_on()
-        target.hear()
-        assert "later" in names(*sample(reader))
 
 
 def test_no_hook_is_a_read_error(start):
@@ -205,6 +200,7 @@ def test_an_agent_that_leaves_with_a_question_open_costs_the_job_nothing(start):
     target = start(f"import signal; signal.signal(signal.SIGPIPE, signal.SIG_DFL); {IDLE}")
     with connect(target) as reader:
         sample(reader)
+        until(reader._receive)
         os.kill(target.pid, signal.SIGSTOP)
         until(lambda: psutil.Process(target.pid).status() == psutil.STATUS_STOPPED)
         reader._ask()

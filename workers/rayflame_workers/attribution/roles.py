@@ -38,7 +38,7 @@ def owner_of(process: Process, thread: Thread, activity: Activity) -> Owner:
     if root is not process:
         return IDLE if activity.parked or activity.is_profiler else Owner("child", root.call)
     # A frameless thread is between two calls, whatever Ray's context still says.
-    if isinstance(tag, Call) and thread.stack.frames:
+    if isinstance(tag, Call) and (thread.stack.frames or thread.stack.cut):
         return Owner("task", tag)
     if activity.parked or activity.is_profiler:
         return IDLE

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from rayflame_workers.cpython import Code, Stack
+from rayflame_workers.cpython import UNREADABLE, Code, Stack
 from rayflame_workers.protocol import Frame, Trace, mark, trace_key
 from rayflame_workers.ray_private import names
 from rayflame_workers.readers.native import NATIVE_MODULE
@@ -37,6 +37,7 @@ _HOOK = "rayflame_workers/hook.py"
 
 NO_FRAMES = mark("no Python frames")
 CUT = mark("deeper frames cut")
+NOT_READ = mark("stack not readable")
 
 
 @dataclass(slots=True, eq=False)
@@ -99,7 +100,7 @@ def activity_of(stack: Stack) -> Activity:
     has_ray_code = any(frame.kind == "ray" for frame, _ in trace)
     outermost = next((frame.kind for frame, _ in trace if frame.kind != "python"), "")
     if stack.cut:
-        trace += ((CUT, 0),)
+        trace += ((NOT_READ if stack is UNREADABLE else CUT, 0),)
     trace = trace or ((NO_FRAMES, 0),)
     return Activity(
         trace,
@@ -107,7 +108,7 @@ def activity_of(stack: Stack) -> Activity:
         has_own_code=bool(own),
         has_ray_code=has_ray_code,
         entered_through_ray=outermost == "ray" and bool(own),
-        parked=not places or places[-1] in _PARKED,
+        parked=places[-1] in _PARKED if places else stack is not UNREADABLE,
         waits=bool(places) and places[-1] in _WAITS,
         in_serve_loop=names.SERVE_LOOP in places,
         is_profiler=_is_the_profilers(own) if own else _HOOK in dict(places),

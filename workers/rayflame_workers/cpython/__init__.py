@@ -5,7 +5,7 @@ from .errors import Denied, Gone, NotPython, ReadError, Unsupported
 from .inspector import Inspector
 from .memory import Memory, Witness
 from .reader import ProcessReader
-from .samples import TAG_CHANGED, Code, RunState, Stack, Suspended, Thread
+from .samples import TAG_CHANGED, UNREADABLE, Code, RunState, Stack, Suspended, Thread
 from .selfcheck import check_collector, self_check
 from .syscalls import Block
 from .values import MAX_ITEMS, NOTHING, Shape, Value
@@ -14,6 +14,7 @@ __all__ = [
     "MAX_ITEMS",
     "NOTHING",
     "TAG_CHANGED",
+    "UNREADABLE",
     "Block",
     "Code",
     "Denied",

@@ -26,10 +26,10 @@ from .memory import Memory
 from .objects import Objects
 from .roster import Roster
 from .runtime import find_runtime
-from .samples import RunState, Suspended, Thread
+from .samples import UNREADABLE, RunState, Suspended, Thread
 from .snapshots import shapes_of
 from .tasks import Tasks
-from .tracker import UNREADABLE, Replaced, Tagger, Tracker
+from .tracker import Replaced, Tagger, Tracker
 from .walker import Walker
 
 _GIL = struct.Struct("<8xQi4xQ")  # last holder, locked, number of switches

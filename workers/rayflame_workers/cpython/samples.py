@@ -63,3 +63,6 @@ class Suspended(NamedTuple):
 
 # The tag of a stack during whose read the tagger's answer changed.
 TAG_CHANGED: Hashable = object()
+
+# What a thread has when its stack could not be read. Its last one would be a guess.
+UNREADABLE = Stack((), cut=True)

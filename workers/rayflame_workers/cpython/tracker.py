@@ -7,14 +7,11 @@ from collections.abc import Callable, Hashable
 from .clock import ThreadClock
 from .errors import Gone, ReadError
 from .roster import Entry
-from .samples import TAG_CHANGED, Stack, Thread
+from .samples import TAG_CHANGED, UNREADABLE, Thread
 from .values import NOTHING
 from .walker import Walker
 
 Tagger = Callable[[Thread], Hashable]
-
-# What a thread has when its stack could not be read. Its last one would be a guess.
-UNREADABLE = Stack((), cut=True)
 
 _ATTEMPTS = 4
 
@@ -52,7 +49,7 @@ class Tracker:
                 continue
             thread.tag = tag if walker.is_one_step or not tagger else TAG_CHANGED
             return
-        thread.stack, thread.tag = UNREADABLE, TAG_CHANGED if tagger else None
+        thread.stack, thread.tag = UNREADABLE, self.tag(tagger)  # its time still belongs to its task
 
     def tag(self, tagger: Tagger | None) -> Hashable:
         try:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import json
 import os
-import select
 import socket
 import time
 from collections.abc import Collection
@@ -89,17 +88,6 @@ class InsideReader:
         self._changed.clear()
         return changed
 
-    def wait(self, timeout: float) -> None:
-        """Blocks until a fresh answer is there. If none comes, the next `read` says why."""
-        deadline = time.monotonic() + timeout
-        with suppress(ReadError):
-            if self._asked:  # at the end of an earlier round
-                if not self._await_answer(deadline):
-                    return
-                self._apply_answer()
-            self._ask()
-            self._await_answer(deadline)
-
     def close(self) -> None:
         self._socket.close()
         for watched in self._watched.values():
@@ -111,16 +99,6 @@ class InsideReader:
         self._asked, self.asked_at = True, time.monotonic()
         with suppress(OSError):  # an exit shows when the answer is due
             self._socket.send(b"?")
-
-    def _await_answer(self, deadline: float) -> bool:
-        poll = select.poll()
-        poll.register(self._socket, select.POLLIN)
-        while not self._receive():
-            remaining = deadline - time.monotonic()
-            if remaining <= 0:
-                return False
-            poll.poll(remaining * 1000)
-        return True
 
     def _receive(self) -> bool:
         """Whether the whole answer is there."""

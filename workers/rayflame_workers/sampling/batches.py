@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from rayflame_workers.attribution.naming import is_selected
 from rayflame_workers.attribution.process import REMARKS, Process
-from rayflame_workers.attribution.traces import Activity
+from rayflame_workers.attribution.traces import NOT_READ, Activity
 from rayflame_workers.cpython.calls import MAX_DEPTH
 from rayflame_workers.meters.cpu import KernelShare, NodeMeter
 from rayflame_workers.protocol import (
@@ -33,6 +33,8 @@ from rayflame_workers.sampling.works import Works
 
 _THREADED_LIBRARIES = ("train", "tune", "serve")
 _MOST_MICROS = 2**32 - 1
+_TOLERABLE_UNREAD_SHARE = 0.005
+_TOLERABLE_UNREAD_SAMPLES = 2
 _UNTIMED = AWAITING | STATE_UNKNOWN  # these add nothing to a thread's `waiting`
 
 
@@ -148,10 +150,23 @@ class BatchMaker:
             parts.append((work, _track_part(work, process.pid, ledger, kernel_share), ledger))
         if parts and process.problem and process.problem.cause in REMARKS:
             self.note(process.problem)
+        # The inside sampler's own problem says what it cannot see.
+        if not isinstance(process.reader, InsideReader) and _is_often_unread([each for *_, each in parts]):
+            message = f"Some stacks of process {process.pid} could not be read, mostly because they changed"
+            remedy = "too fast. Their time is all there, under `[stack not readable]`."
+            self.note(Problem("stacks_unreadable", f"{message} {remedy}"))
         if parts or self._task_ids:
             for problem in _coroutine_problems(page, self._request.dump):
                 self.note(problem)
         return parts
+
+
+def _is_often_unread(ledgers: list[Ledger]) -> bool:
+    cells = [cell for ledger in ledgers for cell in ledger.cells.items()]
+    unread = sum(cell[0] for key, cell in cells if key[0].trace[-1][0] is NOT_READ)
+    if unread <= _TOLERABLE_UNREAD_SAMPLES:
+        return False
+    return unread > _TOLERABLE_UNREAD_SHARE * sum(cell[0] for _, cell in cells)
 
 
 def _coroutine_problems(page: Page, is_dump: bool) -> Iterator[Problem]:

@@ -156,11 +156,13 @@ class Round:
                 self._reads += 1
                 self._failed_reads += reading.failed
                 self._repaired_reads += reading.repaired
+                tally = self._tallies[process]
                 if reading.worked:
-                    tally = self._tallies[process]
                     tally.tick(slot, micros, process.reader.cpu_ns)
                     if self._observe:
                         self._observe(tally, reading.at, micros)
+                else:
+                    tally.miss(slot, micros)
             self._levels.followed[process].tick(slot)
             yield None
         self._swept_at = self._clock()
@@ -188,7 +190,7 @@ class Round:
     def _cut(self, final: bool) -> Steps:
         pages = []
         for tally in list(self._tallies.values()):
-            pages.append(Page(tally, *tally.take()))
+            pages.append(Page(tally, *tally.take(final or tally.process.reader is None)))
             yield None
         for process in self._tallies.keys() - self.wanted:
             self._tallies.pop(process).close()

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from rayflame_workers.attribution.process import Process
 from rayflame_workers.attribution.roles import IDLE, UNATTRIBUTED, Owner, coroutine_owner, owner_of, state_of
 from rayflame_workers.attribution.traces import Activity, activity_of
-from rayflame_workers.cpython import Code, Stack, Thread
+from rayflame_workers.cpython import UNREADABLE, Code, Stack, Thread
 from rayflame_workers.meters.cpu import started_at
-from rayflame_workers.protocol import AWAITING, NO_WAIT, Wait
+from rayflame_workers.protocol import AWAITING, NO_WAIT, STATE_UNKNOWN, Wait
 from rayflame_workers.readers.calls import Call
 from rayflame_workers.sampling.coroutines import Census
 
@@ -76,6 +76,7 @@ class Tally:
         self._working: Ledger | None = None
         self._awaiting: Counter[tuple[Owner, bool, Activity, Wait]] = Counter()  # the flag marks a pool
         self._census: Census | None = None
+        self._missed: dict[int, Cell] = {}  # by slot: the ticks since the last read that worked
         self._ticks = self._micros = 0
         self._scanned_ticks = self._scanned_micros = 0
         self._slot = -1
@@ -89,13 +90,22 @@ class Tally:
         if slot != self._slot or process.root.call is not self._call:
             self._slot, self._call = slot, process.root.call
             changed.update(self._runs)
+        before = self._open_ledgers() if self._missed else None
         threads_cpu_ns = 0
         for thread in changed:
             threads_cpu_ns += self._restart(thread)
         changed.clear()
+        if before is not None:
+            self._credit_missed(before, self._open_ledgers())
         self._charge_native(process_cpu_ns, threads_cpu_ns)
         self._ticks += 1
         self._micros += micros
+
+    def miss(self, slot: int, micros: int) -> None:
+        """Notes a tick whose read failed. Whose time it was shows with the next read that works."""
+        cell = self._missed.setdefault(slot, [0, 0])
+        cell[0] += 1
+        cell[1] += micros
 
     def note_times(self) -> None:
         """Takes the CPU times of a read that is no sample, at the window's start or end."""
@@ -128,9 +138,11 @@ class Tally:
             self._awaiting[UNATTRIBUTED, False, activity_of(_UNREAD), NO_WAIT] = census.unread
         self._credit_coroutines()
 
-    def take(self) -> tuple[list[Ledger], set[Ledger]]:
+    def take(self, is_last: bool) -> tuple[list[Ledger], set[Ledger]]:
         """The ledgers since the last call, and those of them whose work goes on as of the latest read."""
         self._credit_coroutines()
+        if is_last and self._missed:
+            self._credit_missed(self._open_ledgers(), {})
         running = {self._ledger(owner, 0, "", is_pool) for owner, is_pool, _, _ in self._awaiting}
         for thread, run in self._runs.items():
             self._close(run)
@@ -152,6 +164,18 @@ class Tally:
     def current(self) -> list[tuple[Thread, Ledger, Key]]:
         """Where the latest tick was counted."""
         return [(thread, run.ledger, run.key) for thread, run in self._runs.items() if run.ledger and run.key]
+
+    def _open_ledgers(self) -> dict[Thread, Ledger]:
+        return {thread: run.ledger for thread, run in self._runs.items() if run.ledger}
+
+    def _credit_missed(self, before: dict[Thread, Ledger], after: dict[Thread, Ledger]) -> None:
+        """A gap belongs to the work that a thread had on both sides of it. Any other would be a guess."""
+        for thread, ledger in (before | after).items():
+            if before.get(thread) is not after.get(thread) and ledger.owner.call:
+                ledger = self._ledger(UNATTRIBUTED, ledger.tid, ledger.thread)
+            for slot, cell in self._missed.items():
+                ledger.count((activity_of(UNREADABLE), STATE_UNKNOWN, slot, NO_WAIT), *cell)
+        self._missed = {}
 
     def _close(self, run: _Run) -> None:
         if run.ledger and run.key:
