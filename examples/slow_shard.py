@@ -4,6 +4,7 @@ python examples/slow_shard.py
 """
 
 import time
+from collections.abc import Iterator
 
 import ray
 
@@ -20,7 +21,8 @@ def remove_duplicates(rows: list[int]) -> list[int]:
 
 
 @ray.remote(num_cpus=0)
-def shard(has_duplicates: bool) -> None:
+def shard(has_duplicates: bool) -> Iterator[str]:
+    yield "begun"
     while True:
         rows = read_rows()
         if has_duplicates:
@@ -29,6 +31,7 @@ def shard(has_duplicates: bool) -> None:
 
 ray.init(runtime_env=coordinator.runtime_env())
 shards = [shard.remote(index == 2) for index in range(4)]
+ray.get([next(each) for each in shards])  # starting their workers is not what we want to see
 
 profile = coordinator.profile_task(shards, max=100, interval=0.05)
 print(profile)

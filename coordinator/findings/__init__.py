@@ -13,6 +13,7 @@ from coordinator.findings import (
     deadlock,
     gil_contention,
     hotspot,
+    lost_calls,
     overdue,
     overhead,
     stall,
@@ -39,22 +40,26 @@ def find(profile: ProfileData) -> list[Finding]:
     stragglers = list(straggler.find(survey))
     named = {(each.vertex, each.subtask) for each in stragglers}
     stragglers += [each for each in overdue.find(survey) if (each.vertex, each.subtask) not in named]
-    stalls = list(stall.find(survey))
-    still = [*stuck.find(survey), *(each for each in stalls if each.kind == "stuck")]
+    still = [*stuck.find(survey), *lost_calls.find(survey)]
     found = [
         *_worst(deadlock.find(profile)),
         *_worst(unschedulable.find(profile)),
-        *_worst(each for each in stalls if each.kind == "stall"),
+        *_worst(stall.find(survey)),
         *_worst(stragglers),
         *_worst({(each.vertex, each.subtask): each for each in reversed(still)}.values()),
         *_worst(_joined(blocked_event_loop.find(survey), "subtask")),
         *_worst(_joined(gil_contention.find(survey), "subtask")),
         *_worst(overhead.find(survey)),
-        *_worst(bottleneck.find(survey)),
+        *_worst(each for each in bottleneck.find(survey) if not _repeats(each, stragglers)),
         *_worst(_joined(cpu_starved.find(survey), "node")),
         *_worst(hotspot.find(survey), _MOST_HOTSPOTS),
     ]
     return rank(survey, found)
+
+
+def _repeats(finding: Finding, others: Iterable[Finding]) -> bool:
+    whose = finding.kind, finding.vertex, finding.subtask
+    return any((each.kind, each.vertex, each.subtask) == whose for each in others)
 
 
 def _worst(findings: Iterable[Finding], most: int = _MOST_OF_A_KIND) -> list[Finding]:

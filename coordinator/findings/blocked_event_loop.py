@@ -1,8 +1,9 @@
 """`blocked_event_loop`: a synchronous call holds up an async actor or a Serve replica.
 
-A coroutine that sleeps while it holds the loop is always at fault. One that computes is at fault only in
-long steps, and samples do not show where a step ends. So computing counts only where one call keeps the
-loop, without ever being seen suspended, and short steps are ruled out or others stand waiting.
+A coroutine that sleeps while it holds the loop is at fault if that takes much of the window, or if one call
+does it for long. One that computes is at fault only in long steps, and samples do not show where a step ends.
+So computing counts only where one call keeps the loop, without ever being seen suspended, and short steps are
+ruled out or others stand waiting.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Iterator
 from coordinator.findings.finding import Finding
 from coordinator.findings.survey import ACTIVE, Activity, Strand, Survey
 from coordinator.profile.places import Place
-from coordinator.profile.wording import duration
+from coordinator.profile.wording import counted, duration
 from rayflame_workers.protocol import AWAITING, IN_LOOP, SLOT_SECONDS, STATE_UNKNOWN
 from rayflame_workers.ray_private import names
 
@@ -34,6 +35,7 @@ def find(survey: Survey) -> Iterator[Finding]:
 def _judge(survey: Survey, strands: list[Strand]) -> Finding | None:
     profile = survey.profile
     asleep: Counter[tuple[Activity, Place]] = Counter()
+    naps: Counter[tuple[Place, int]] = Counter()  # by call
     computing: dict[int, list[Hold]] = defaultdict(list)  # these three by call
     suspended: dict[int, set[int]] = defaultdict(set)
     owners: dict[int, Strand] = {}
@@ -49,6 +51,7 @@ def _judge(survey: Survey, strands: list[Strand]) -> Finding | None:
                     computing[call].append((place, bucket, micros))
                 else:
                     asleep[strand.activity, place] += micros
+                    naps[place, call] += micros * bool(strand.attempt and not place.imports)
     held = asleep.copy()
     crowded = set().union(*suspended.values())
     for call, holds in computing.items():
@@ -58,9 +61,14 @@ def _judge(survey: Survey, strands: list[Strand]) -> Finding | None:
     for (_, place), micros in held.items():
         functions[place.path[-1].frame] += micros
     seconds = max(functions.values(), default=0) / 1e6
-    if seconds < max(_LEAST_WINDOW_SHARE * profile.seconds, _LEAST_SAMPLES * profile.interval):
+    if seconds < _LEAST_SAMPLES * profile.interval:
         return None
     activity, place = max(held, key=lambda each: (functions[each[1].path[-1].frame], held[each]))
+    is_rare = seconds < _LEAST_WINDOW_SHARE * profile.seconds
+    least_nap = max(_LONG_STEP_SECONDS, _LEAST_SAMPLES * profile.interval) * 1e6
+    long_naps = [micros for (at, _), micros in naps.items() if at is place and micros >= least_nap]
+    if is_rare and not (long_naps and len(owners.keys() | suspended.keys()) > len(long_naps)):
+        return None
     share = min(1.0, seconds / max(profile.seconds, profile.interval))
     sleeps = 2 * asleep[activity, place] > held[activity, place]
     verb = "holds" if not activity.has_run_state else "blocks" if sleeps else "computes on"
@@ -68,6 +76,11 @@ def _judge(survey: Survey, strands: list[Strand]) -> Finding | None:
         f"In {activity.name}, {place.chain} {verb} the event loop for"
         f" {duration(seconds)}, {share:.0%} of the window, and no other call can run meanwhile. "
     )
+    if is_rare:
+        message += (
+            f"It is rare ({counted(len(long_naps), 'call')}, for up to {duration(max(long_naps) / 1e6)}),"
+            " so it shows in the slowest requests and not in the usual one. "
+        )
     if sleeps:
         message += "Await an asynchronous form of the call, or move it to `asyncio.to_thread`."
     else:

@@ -1,7 +1,8 @@
 """`bottleneck`: the end of the critical path, where that is narrow.
 
 Every job's time goes somewhere. It is a finding only where the rest of the job waits for little: one call,
-one stage of several, a child or a thread, the garbage collector, or the driver beside an idle cluster.
+one stage of several, a child or a thread, one thing outside, the garbage collector, or the driver beside an
+idle cluster.
 """
 
 from __future__ import annotations
@@ -11,20 +12,19 @@ from functools import partial
 
 import numpy as np
 
-from coordinator.findings import low_parallelism
+from coordinator.findings import last_left, low_parallelism
 from coordinator.findings.finding import Finding
 from coordinator.findings.overhead import is_users
-from coordinator.findings.spot_wording import elapsed, finding_at, waiters, who
+from coordinator.findings.spot_wording import circumstance, elapsed, finding_at, waiters, who
 from coordinator.findings.spots import Spot
 from coordinator.findings.survey import Survey
+from coordinator.profile.pending import RESOURCES_TAKEN
 from coordinator.profile.places import Wait
 from coordinator.profile.waits.critical import critical_path
 from coordinator.profile.waits.flow import COLLECTOR
 from coordinator.profile.waits.presence import Lens
-from coordinator.profile.waits.routes import QUEUED
-from coordinator.profile.waits.wording import doing
-from coordinator.profile.wording import duration
-from rayflame_workers.protocol import STATE_UNKNOWN
+from coordinator.profile.waits.routes import QUEUED, is_full_pool
+from coordinator.profile.wording import counted, duration
 from rayflame_workers.ray_private import names
 
 _LEAST_SAMPLES = 10
@@ -33,6 +33,9 @@ _OF_A_FUNCTION = 0.3
 _OF_A_VERTEX = 0.5
 _OF_THE_COLLECTOR = 0.15
 _NARROW = 1.5  # subtasks there at once
+_LEAST_STAND_SECONDS = 2.0
+_MAY_NEVER_END = ("socket", "file_lock", "lock", "pipe")
+_MOST_CPUS = 0.7
 _IDLE = 0.25  # tasks at work, on average
 
 
@@ -50,14 +53,14 @@ def find(survey: Survey) -> Iterator[Finding]:
             is_large = spot.share >= least_share and spot.seconds >= least
             if is_large and spot.key not in named and _holds_up_the_job(survey, spot):
                 named.add(spot.key)
-                yield low_parallelism.judge(spot) or _finding(survey, spot)
+                yield low_parallelism.judge(spot) or last_left.judge(survey, spot) or _finding(survey, spot)
 
 
 def _holds_up_the_job(survey: Survey, spot: Spot) -> bool:
     profile, place, chain = survey.profile, spot.place, spot.chain
     if place.waits_for() >= Wait.INPUT and not (spot.wait and spot.wait.kind in ("socket", "file_lock")):
         return False  # the chain goes on, out of sight
-    if chain[-1].helper:
+    if chain[-1].helper and spot.vertex.kind != "data":
         return True
     if spot.vertex.kind == "driver":
         serves = any(
@@ -68,7 +71,32 @@ def _holds_up_the_job(survey: Survey, spot: Spot) -> bool:
         return False  # nothing was seen to wait for it
     if list(profile.vertices.values())[chain[0].vertex].kind == "serve":
         return spot.share_via(QUEUED) >= _OF_A_FUNCTION  # any request takes its time somewhere
-    return _width(survey, spot) < _NARROW or (spot.share >= _OF_A_VERTEX and _has_other_stages(survey, spot))
+    if spot.share >= _OF_A_VERTEX and (_has_other_stages(survey, spot) or _are_all_held(survey, spot)):
+        return True
+    return _width(survey, spot) < _NARROW
+
+
+def _is_crowded(survey: Survey, spot: Spot) -> bool:
+    """Whether more wait for it at once than are there."""
+    callers = spot.at_waiters()
+    waited = (survey.blocked[callers.key] + survey.suspended[callers.key])[callers.place] / 1e6
+    return not spot.chain[-1].helper and waited / spot.seconds > _NARROW * max(_width(survey, spot), 1)
+
+
+def _are_all_held(survey: Survey, spot: Spot) -> bool:
+    """Many wait for one thing outside: they take turns at a file, or none has got an answer."""
+    kind = spot.wait.kind if spot.wait else ""
+    return kind == "file_lock" or (kind in _MAY_NEVER_END and bool(_standing(survey, spot)))
+
+
+def _standing(survey: Survey, spot: Spot) -> int:
+    """How many stood there for the whole window, if no call of the vertex has ended in it."""
+    activities, seconds = survey.activities[spot.key], survey.profile.seconds
+    if seconds < _LEAST_STAND_SECONDS or any(
+        call.outcome == "finished" for each in activities for call in each.subtask.attempts
+    ):
+        return 0
+    return sum(each.only_place == spot.place.number and each.seconds >= 0.8 * seconds for each in activities)
 
 
 def _width(survey: Survey, spot: Spot) -> float:
@@ -79,36 +107,43 @@ def _width(survey: Survey, spot: Spot) -> float:
 
 
 def _has_other_stages(survey: Survey, spot: Spot) -> bool:
+    """Whether it is an operator of a dataset, and other operators or a trainer's ranks depend on it."""
     waiters = {link.vertex for link in spot.chain}
-    return any(
-        vertex.kind == spot.vertex.kind == "data" and sum(each.seconds for each in survey.activities[key]) > 0
+    return spot.vertex.kind == "data" and any(
+        vertex.kind == "train" if at in waiters else vertex.kind == "data" and bool(survey.activities[key])
         for at, (key, vertex) in enumerate(survey.profile.vertices.items())
-        if at not in waiters and vertex.job_id == spot.vertex.job_id
+        if vertex.job_id == spot.vertex.job_id
     )
 
 
 def _at_work_meanwhile(spot: Spot) -> float:
-    """The job's tasks that were in the user's code while the time was at this spot, on average."""
+    """The job's workers that were in the user's code while the time was at this spot, on average."""
     presence, vertices = critical_path(spot.profile).presence, spot.profile.vertices.values()
     are_workers = [v.job_id == spot.vertex.job_id and v.kind not in ("driver", "ray") for v in vertices]
     tracks = np.flatnonzero(presence.is_work & np.array(are_workers)[presence.owners.vertex])
-    at_work = [presence.time(Lens.WORK, tracks, np.array(step)).sum() for step in range(presence.steps)]
-    # Within a step, the driver's turn and the tasks' can follow each other.
-    here = (
-        np.bincount(spot.time.step, spot.time.micros, presence.steps)
-        / spot.job_micros
-        * presence.micros.sum()
-    )
-    return float(np.clip(at_work - (presence.micros - here), 0, None)[here > 0].sum() / here.sum())
+    known: dict[tuple[str, int], int] = {}
+    own = (presence.owners.tracks[track] for track in tracks.tolist())
+    workers = np.array([known.setdefault((each.node_id, each.pid), len(known)) for each in own], np.int64)
+    here = np.bincount(spot.time.step, spot.time.micros, presence.steps)
+    here *= presence.micros.sum() / spot.job_micros
+    overlap = 0.0
+    for step in np.flatnonzero(here).tolist():
+        at_work = np.bincount(workers, presence.time(Lens.WORK, tracks, np.array(step)))
+        # Within a step, the driver's turn and the tasks' can follow each other.
+        overlap += np.clip(at_work - (presence.micros[step] - here[step]), 0, here[step]).sum()
+    return float(overlap / here.sum())
 
 
 def _finding(survey: Survey, spot: Spot) -> Finding:
-    place, wait = spot.place, spot.wait
-    is_known = not (spot.time.state & STATE_UNKNOWN).any()
-    state = doing(wait) if wait else ("runs" if spot.is_running else "is off CPU") * is_known
-    sentences = [f"{elapsed(spot)} to {who(spot)} in {place.chain}{f', where it {state}' * bool(state)}."]
-    sentences += filter(None, [waiters(spot), _circumstances(survey, spot), _advice(spot)])
-    return finding_at(spot, "bottleneck", sentences)
+    if not spot.place.frame.file:  # a program that is not Python has no line to change
+        program, spot = spot.place.frame.function.strip("[]"), spot.at_waiters()
+        lead = (
+            f"{elapsed(spot)} to {who(spot)} in {spot.place.chain}, where it waits for the child {program}."
+        )
+    else:
+        lead = f"{elapsed(spot)} to {who(spot)} in {spot.place.chain}{circumstance(spot)}."
+    sentences = [lead, waiters(spot), _circumstances(survey, spot), _advice(survey, spot)]
+    return finding_at(spot, "bottleneck", [*filter(None, sentences)])
 
 
 def _collector(spot: Spot) -> Finding:
@@ -145,18 +180,42 @@ def _circumstances(survey: Survey, spot: Spot) -> str:
         others = [each for each in survey.activities[spot.key] if each.subtask is not subtask]
         is_alone = not any(each.end >= spot.profile.seconds for each in others)
         return f"The call has run for {duration(seconds)}{', and no other like it is running' * is_alone}."
+    if (standing := _standing(survey, spot)) > 1:
+        return f"{standing:,} subtasks have stood there for the whole window."
     return ""
 
 
-def _advice(spot: Spot) -> str:
+def _operator_advice(survey: Survey, spot: Spot) -> str:
+    profile, vertex = survey.profile, spot.vertex
+    lead = "This operator limits the pipeline"
+    if any(work.name == vertex.name and work.reason == RESOURCES_TAKEN for work in profile.pending):
+        return f"{lead}, and lacks resources: make it faster, or add nodes."
+    if is_full_pool(vertex, profile.seconds):
+        actors = counted(len(vertex.subtasks), "actor")
+        return f"{lead}, and its pool of {actors} never rests: make it faster, or raise its `concurrency`."
+    operators = (key for key, each in profile.vertices.items() if each.kind == "data")
+    running = sum(each.seconds for key in operators for each in survey.activities[key]) / profile.seconds
+    if not profile.cpus:
+        return f"{lead}: make it faster, or give it more of the cluster."
+    if running >= _MOST_CPUS * profile.cpus:
+        return f"{lead}, and lacks CPUs: nearly all {profile.cpus:g} work. Make it faster, or add nodes."
+    return (
+        f"{lead}, but only {running:.1f} of {profile.cpus:g} CPUs are at work: make it faster, raise its"
+        " `concurrency`, or give it more blocks."
+    )
+
+
+def _advice(survey: Survey, spot: Spot) -> str:
     kind = spot.wait.kind if spot.wait else ""
     if spot.vertex.kind == "driver" and not spot.chain[-1].helper:
         return "Move that work into tasks, or submit the next tasks before it."
-    if spot.share_via(QUEUED) > _OF_A_FUNCTION:
+    if spot.share_via(QUEUED) > _OF_A_FUNCTION or (spot.vertex.kind == "actor" and _is_crowded(survey, spot)):
         more = "replicas" if spot.vertex.kind == "serve" else "actors"
         return f"Calls queue up for it: make it faster, or spread them over more {more}."
     if spot.vertex.kind == "data":
-        return "Make that operator faster, or give it more of the cluster."
-    if kind in ("socket", "file_lock", "lock", "pipe"):
+        return _operator_advice(survey, spot)
+    if kind in ("file_lock", "lock"):
+        return "Find who holds it, and have that let go sooner."
+    if kind in _MAY_NEVER_END:
         return "Look at the other end, give the call a timeout, or make several at once."
     return "Nothing else shortens the job until that is faster or split up."

@@ -17,6 +17,7 @@ from rayflame_workers.protocol import ON_CPU, NodeUsage
 _LEAST_SHARE = 1 / 3  # of the time in which the work wanted a core
 _LEAST_CORES = 0.4  # missing, on average over the window
 _MOSTLY_NATIVE = 0.5
+_LEAST_NATIVE_CORES = 0.1  # Ray's own threads use less
 _LEAST_SECONDS = 0.25
 _THROTTLED_SHARE = 0.25  # of the quota's periods
 _FULL_SHARE = 0.85
@@ -56,7 +57,7 @@ def _judge(survey: Survey, node_id: str, tracks: Array) -> Finding | None:
     if 2 * own.total() <= ready.total():
         return None  # workers were starting, or it was Ray's own work
     [(place, _)] = own.most_common(1)
-    remedy = _native_remedy(usage) or _remedy(profile.nodes.get(node_id), ran)
+    remedy = _native_remedy(usage, profile.seconds) or _remedy(profile.nodes.get(node_id), ran)
     message = (
         f"On node {node_name(profile, node_id)}, work waited {duration(usage.queued)} for a core and ran for"
         f" {duration(ran)}. {key} waited most, in {place.phrase}. {remedy}"
@@ -67,12 +68,12 @@ def _judge(survey: Survey, node_id: str, tracks: Array) -> Finding | None:
     )
 
 
-def _native_remedy(usage: Usage) -> str:
+def _native_remedy(usage: Usage, seconds: float) -> str:
     share = usage.native / (usage.user + usage.system or 1)
     return (
         f"Native threads used {share:.0%} of the CPU time, so there are more of them than cores: set"
         " `OMP_NUM_THREADS` to each task's `num_cpus`, or cap the pools with `threadpoolctl`."
-    ) * (share >= _MOSTLY_NATIVE)
+    ) * (share >= _MOSTLY_NATIVE and usage.native >= _LEAST_NATIVE_CORES * seconds)
 
 
 def _remedy(node: Node | None, ran: float) -> str:

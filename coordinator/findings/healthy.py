@@ -37,6 +37,11 @@ def verdict(profile: ProfileData, findings: Sequence[Finding]) -> str:
             "None of your code was seen at work: the time goes to Ray, to starting workers, or to work"
             " outside this profile. Ask for the whole job, and for a longer window."
         )
+    if rays > 0.5 and profile.is_recording is False:
+        return (
+            f"It is too early to tell: {rays:.0%} of the job's time went to starting workers and to Ray."
+            " Ask again, or for a longer window."
+        )
     spot = own[0]
     if spot.vertex.kind == "driver" and not spot.is_running and len(profile.vertices) > 1:
         return harmless(

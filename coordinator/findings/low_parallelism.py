@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+import numpy as np
+
 from coordinator.findings.finding import Finding
 from coordinator.findings.spot_wording import finding_at, waiter
 from coordinator.findings.spots import Spot, waiter_of
@@ -23,6 +25,8 @@ def judge(spot: Spot) -> Finding | None:
     # One actor runs one call at a time, however it is called.
     could_run = len(vertex.subtasks) if vertex.kind == "actor" else profile.cpus or None
     if vertex.kind not in ("task", "actor") or caller is spot.place or spot.chain[-1].helper:
+        return None
+    if caller.call.endswith("next__") or not _is_a_loop(spot.at_waiters()):
         return None
     calls = sorted(
         (each.submitted, each.ended)
@@ -42,3 +46,15 @@ def judge(spot: Spot) -> Finding | None:
     ]
     saved = spot.seconds * (1 - 1 / min(could_run or 2, len(calls)))
     return finding_at(spot.at_waiters(), "low_parallelism", sentences, saved_seconds=saved, calls=len(calls))
+
+
+def _is_a_loop(callers: Spot) -> bool:
+    """Whether one call comes to that line again and again, and waits there for one task each time."""
+    profile = callers.profile
+    awaited = []
+    for track in (track for subtask in callers.vertex.subtasks for track in subtask.tracks):
+        rows = track.rows
+        waits = np.unique(rows.wait[profile.places.numbers[rows.stack] == callers.place.number])
+        awaited.append([len(tasks) for at in waits.tolist() if (tasks := profile.columns.waits[at].tasks)])
+    # Where no wait was read, as in a file of version 1, Ray's records must do.
+    return not any(awaited) or any(len(each) > 1 and max(each) == 1 for each in awaited)

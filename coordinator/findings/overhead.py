@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from statistics import median
 
@@ -10,7 +11,7 @@ from coordinator.findings.spot_wording import finding_at, waiter
 from coordinator.findings.spots import Spot, last_stack
 from coordinator.findings.survey import Survey
 from coordinator.profile.model import ProfileData
-from coordinator.profile.waits.flow import Link
+from coordinator.profile.waits.flow import COLLECTOR, Link
 from coordinator.profile.waits.routes import OVERHEAD
 from coordinator.profile.wording import duration
 from rayflame_workers.ray_private import names
@@ -19,7 +20,10 @@ _LEAST_SHARE = 0.25
 _LEAST_SAMPLES = 10
 _TINY_SECONDS = 0.005
 _MANY_CALLS = 20
-PICKLING, SUBMITTING, SCHEDULING = "pickling", "submitting", "scheduling"
+_MOST_CALL_COST_SECONDS = 0.01
+_CALLS_ON_RECORD = 1000
+_LEAST_GENERATIONS = 3
+PICKLING, SUBMITTING, SCHEDULING, RUNNING = "pickling", "submitting", "scheduling", "running"
 
 
 def is_rays_work(profile: ProfileData, chain: list[Link]) -> str:
@@ -29,11 +33,12 @@ def is_rays_work(profile: ProfileData, chain: list[Link]) -> str:
     stack, table = chain[-1].stack, profile.stacks
     place = profile.places[stack]
     called = table.frames[place.outside[0]].file if place.outside else ""
-    if not (called.startswith(names.PACKAGE) or table.is_chore(stack)) or place.imports:
+    is_around_a_call = not place.is_own and table.frames[table.shown(stack)[0].frame].kind == "ray"
+    if not (called.startswith(names.PACKAGE) or table.is_chore(stack) or is_around_a_call) or place.imports:
         return ""
     if any(frame.file.startswith(names.SERIALIZATION_FILES) for frame, _ in table.trace(stack)):
         return PICKLING
-    return SUBMITTING * called.startswith(names.SUBMISSION_FILES)
+    return SUBMITTING if called.startswith(names.SUBMISSION_FILES) else RUNNING * is_around_a_call
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -43,14 +48,14 @@ def find(survey: Survey) -> Iterator[Finding]:
         lambda chain, place: ((chore := is_rays_work(profile, chain)) and (chore, place)) or None
     ):
         jobs.setdefault(spot.chain[0], {}).setdefault(is_rays_work(profile, spot.chain), []).append(spot)
-    own_work = spots.grouped(lambda chain, _: is_users(profile, chain) or None) if jobs else []
+    own_work = spots.grouped(lambda chain, _: is_users(profile, chain) or chain[-1].mark == COLLECTOR or None)
     for root, chores in jobs.items():
         shares = {chore: sum(each.share for each in own) for chore, own in chores.items()}
         users = sum(spot.share for spot in own_work if spot.chain[0] == root)
         is_large = sum(shares.values()) >= max(
             _LEAST_SHARE, users, _LEAST_SAMPLES * profile.interval / profile.seconds
         )
-        if is_large and (finding := _judge(profile, chores, shares)):
+        if is_large and (finding := _judge(survey, chores, shares)):
             yield finding
 
 
@@ -66,17 +71,27 @@ def is_users(profile: ProfileData, chain: list[Link]) -> bool:
     )
 
 
-def _judge(profile: ProfileData, chores: dict[str, list[Spot]], shares: dict[str, float]) -> Finding | None:
-    share = sum(shares.values())
+def _judge(survey: Survey, chores: dict[str, list[Spot]], shares: dict[str, float]) -> Finding | None:
+    profile, share = survey.profile, sum(shares.values())
     figures = {"share": share, "seconds": share * profile.seconds, "saved_seconds": share * profile.seconds}
     lead = f"{share:.0%} of the job's time ({duration(share * profile.seconds)}) goes to"
     if 2 * shares.get(PICKLING, 0.0) >= share:
         return _pickling(chores[PICKLING], lead, figures)
-    spot = next(iter(chores.get(SUBMITTING) or chores[SCHEDULING]))
+    callers = chores.get(SUBMITTING) or chores.get(SCHEDULING)
+    spot = callers[0] if callers else chores[RUNNING][0].at_waiters()
+    # Routing is most of any light request, and batching calls is no remedy for that.
+    if not spot.place.is_own or spot.vertex.kind == "serve":
+        return None
     # Without many short calls it is a job's start, when workers start and import.
-    tiny = _tiny_vertex(profile, spot.vertex.job_id)
+    tiny = _tiny_vertex(profile, spot.vertex.job_id, figures["seconds"])
+    mostly_waits = tiny is None and 2 * shares.get(SCHEDULING, 0.0) >= share
+    if mostly_waits and (churn := _new_workers(survey, spot.vertex.job_id)):
+        spot = chores[SCHEDULING][0]
+        sentence = f"{lead} starting workers: {waiter(profile, last_stack(spot.chain))} waits for {churn}"
+        return finding_at(spot, "overhead", [sentence], **figures)
     awaited = sum(map(_distinct_waits, chores.get(SCHEDULING, ())))
-    if tiny is None and 2 * shares.get(SUBMITTING, 0.0) < share and awaited < _MANY_CALLS:
+    per_call = shares.get(SUBMITTING, 0.0) + shares.get(RUNNING, 0.0)
+    if tiny is None and 3 * per_call < share and awaited < _MANY_CALLS:
         return None
     size = f" A call to `{tiny[0]}` runs for about {duration(tiny[1])}." if tiny else ""
     sentences = [
@@ -109,16 +124,41 @@ def _pickling(spots: list[Spot], lead: str, figures: dict[str, float]) -> Findin
     return finding_at(spot, "overhead", sentences, **figures)
 
 
-def _tiny_vertex(profile: ProfileData, job_id: str) -> tuple[str, float] | None:
-    """With its typical run time."""
+def _tiny_vertex(profile: ProfileData, job_id: str, seconds: float) -> tuple[str, float] | None:
+    """One with enough calls to account for `seconds` of Ray's work, and its typical run time."""
+    enough = min(max(_MANY_CALLS, seconds / _MOST_CALL_COST_SECONDS), _CALLS_ON_RECORD)
     for key, vertex in profile.vertices.items():
         times = vertex.finished_seconds
-        if vertex.job_id == job_id and len(times) >= _MANY_CALLS and median(times) <= _TINY_SECONDS:
+        if vertex.job_id == job_id and len(times) >= enough and median(times) <= _TINY_SECONDS:
             return key, median(times)
     return None
 
 
+def _new_workers(survey: Survey, job_id: str) -> str:
+    """The end of a sentence, if a vertex uses each process briefly and then takes a new one."""
+    for key, activities in survey.activities.items():
+        vertex = survey.profile.vertices[key]
+        if vertex.job_id != job_id or vertex.kind not in ("task", "actor"):
+            continue
+        lives: dict[tuple[str, int], list[float]] = defaultdict(list)
+        for each in activities:
+            lives[each.subtask.tracks[0].node_id, each.subtask.tracks[0].pid] += each.start, each.end
+        generations, free_at = 0, 0.0
+        for end, start in sorted((max(times), min(times)) for times in lives.values()):
+            if start >= free_at:
+                generations, free_at = generations + 1, end
+        is_brief = all(2 * (max(times) - min(times)) < survey.profile.seconds for times in lives.values())
+        # Ray gives a task to a worker that has had one before, if that is still there.
+        if generations >= _LEAST_GENERATIONS and is_brief and len(lives) == len(activities):
+            advice = (
+                "Keep the actors and call them again."
+                if vertex.kind == "actor"
+                else "Raise `max_calls`, which is 1 by default for tasks with a GPU, or use actors."
+            )
+            return f"`{key}`, which ran in {len(lives):,} processes that did not last. {advice}"
+    return ""
+
+
 def _distinct_waits(spot: Spot) -> int:
-    """How many calls the line was seen to wait for."""
-    waits = spot.profile.columns.waits
-    return sum(len(waits[at].tasks) + waits[at].unread for at in set(spot.time.wait.tolist()))
+    """How often the line was seen to wait anew."""
+    return len(set(spot.time.wait.tolist()))

@@ -7,7 +7,9 @@ from coordinator.findings.spots import Spot, last_stack
 from coordinator.profile.model import ProfileData
 from coordinator.profile.waits.flow import Link
 from coordinator.profile.waits.routes import INFERRED, QUEUED
+from coordinator.profile.waits.wording import doing
 from coordinator.profile.wording import counted, duration, harmless, subtask_name
+from rayflame_workers.protocol import STATE_UNKNOWN
 
 _MOST_WAITERS = 4
 
@@ -29,11 +31,21 @@ def elapsed(spot: Spot) -> str:
     return f"{spot.share:.0%} of the job's time ({duration(spot.seconds)}) goes"
 
 
+def circumstance(spot: Spot) -> str:
+    """Such as ", where it waits for a lock". Empty if not even the run state is known."""
+    is_known = not (spot.time.state & STATE_UNKNOWN).any()
+    state = doing(spot.wait) if spot.wait else ("runs" if spot.is_running else "is off CPU") * is_known
+    return f", where it {state}" * bool(state)
+
+
 def who(spot: Spot) -> str:
     vertex, subtask, helper = spot.vertex, spot.subtask, last_stack(spot.chain).helper
     name = "the driver" if vertex.kind == "driver" else f"`{spot.key}`"
-    if subtask and vertex.kind != "driver" and (len(vertex.subtasks) > 1 or subtask.label not in spot.key):
+    is_alike = subtask and (subtask.label in spot.key or vertex.kind == "data")
+    if subtask and vertex.kind != "driver" and (len(vertex.subtasks) > 1 or not is_alike):
         name = f"{subtask_name(vertex, subtask)} of {name}"
+    if helper == "thread" and vertex.kind == "data":  # Ray's doing, and no news to the user
+        return name
     return f"a {'child process' if helper == 'child' else helper} of {name}" if helper else name
 
 
@@ -41,6 +53,7 @@ def waiters(spot: Spot) -> str:
     """Such as "The driver at job.py:9 waits for `a` at job.py:4, which waits for it."."""
     profile, chain = spot.profile, spot.chain
     stacks = [at for at, link in enumerate(chain) if link.stack >= 0]
+    stacks[1:-1] = [at for at in stacks[1:-1] if profile.places[chain[at].stack].is_own]
     if len(stacks) < 2:
         return ""
     clauses = []

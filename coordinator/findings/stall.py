@@ -1,4 +1,4 @@
-"""`stall`: work that repeats stood still for once, and then went on. Also the one call that never comes back.
+"""`stall`: work that repeats stood still for once, and then went on.
 
 A phase looks the same but for one thing: after a stall, the subtask does again what it did before.
 """
@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import groupby
-from statistics import median
 
 import numpy as np
 
@@ -17,28 +16,27 @@ from coordinator.findings.survey import Activity, Survey
 from coordinator.profile.places import Place, Wait
 from coordinator.profile.waits.critical import critical_path
 from coordinator.profile.waits.wording import doing
-from coordinator.profile.wording import counted, duration
+from coordinator.profile.wording import duration
 from rayflame_workers import protocol
 
 _LEAST_SECONDS = 1.5
 _STILL = 0.9  # of a time bucket's samples
 _RARE = 0.1  # of the subtask's other time
 _LEAST_SAMPLES = 3  # before it and after it
-_LEAST_CALLS = 5
-_TIMES_SLOWER = 10
 _FEW = 1000
 
 
 def find(survey: Survey) -> Iterator[Finding]:
-    least = max(_LEAST_SECONDS, 10 * survey.profile.interval)
-    for activity in _candidates(survey, least):
-        if finding := _stood(survey, activity, least) or _left_behind(survey, activity, least):
-            yield finding
+    return filter(None, (_stood(survey, each, least_seconds(survey)) for each in candidates(survey)))
 
 
-def _candidates(survey: Survey, least: float) -> Iterator[Activity]:
+def least_seconds(survey: Survey) -> float:
+    return max(_LEAST_SECONDS, 10 * survey.profile.interval)
+
+
+def candidates(survey: Survey) -> Iterator[Activity]:
     """Of a large vertex, only those that had a fair part of that time of the critical path to themselves."""
-    ends, owners = critical_path(survey.profile).flow.ends, survey.owners
+    ends, owners, least = critical_path(survey.profile).flow.ends, survey.owners, least_seconds(survey)
     micros = np.bincount(owners.subtask[ends.track], ends.micros, len(owners.subtasks))
     for activities in survey.activities.values():
         is_small = len(activities) <= _FEW
@@ -84,7 +82,7 @@ def _stood(survey: Survey, activity: Activity, least: float) -> Finding | None:
         began = run[0] * profile.bucket_seconds
         message = (
             f"{activity.name} stood for {duration(seconds)} in {place.chain}, from {began:.1f} s into the"
-            f" window, and then went on as before.{_cause(survey, activity, place)}"
+            f" window, and then went on as before.{cause_at(activity, place)}"
         )
         return activity.finding("stall", place, place.path[-1], message, seconds=seconds, began=began)
     return None
@@ -94,33 +92,9 @@ def _still_at(samples: Counter[Place]) -> Place | None:
     return next((place for place, count in samples.most_common(1) if count >= _STILL * samples.total()), None)
 
 
-def _left_behind(survey: Survey, activity: Activity, least: float) -> Finding | None:
-    """One call of an actor that takes many at once."""
-    calls = list(zip(activity.subtask.attempts, activity.call_seconds, strict=True))
-    done = [seconds for attempt, seconds in calls if attempt.outcome == "finished"]
-    if len(done) < _LEAST_CALLS:
-        return None
-    late = [
-        each
-        for each in calls
-        if each[0].outcome == "running" and each[1] >= max(least, _TIMES_SLOWER * median(done))
-    ]
-    if not late or len(late) > max(1, len(calls) // 10):
-        return None
-    attempt, seconds = max(late, key=lambda each: each[1])
-    places = {survey.places[stack] for track in attempt.tracks if track.role == "task" for stack, *_ in track}
-    place = places.pop()
-    if places or not place.is_own or place.waits_for() >= Wait.INPUT:
-        return None
-    message = (
-        f"One call to {activity.name} (task {attempt.task_id[:16]}) has not moved from {place.chain} for"
-        f" {duration(seconds)}, while {counted(len(done), 'other')} came and went."
-    ) + _cause(survey, activity, place)
-    figures = {"seconds": seconds, "samples": attempt.samples, "cpu_seconds": 0.0, "peers": len(done)}
-    return activity.finding("stuck", place, place.path[-1], message, subtasks=1, **figures)
-
-
-def _cause(survey: Survey, activity: Activity, place: Place) -> str:
+def cause_at(activity: Activity, place: Place) -> str:
+    """A sentence with a space before it, if it is known what the subtask waits for there."""
+    survey = activity.survey
     waits = survey.profile.columns.waits
     seen = Counter(
         doing(waits[wait])

@@ -11,12 +11,13 @@ from collections import Counter
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
+from itertools import compress, count
 
 import numpy as np
 
 from coordinator.profile.columns import Array
 from coordinator.profile.stacks import Location, StackTable
-from rayflame_workers.protocol import Frame
+from rayflame_workers.protocol import CYTHON_ENDINGS, Frame
 from rayflame_workers.ray_private import names
 
 
@@ -89,7 +90,7 @@ class Place:
         """The way from the task's function down, such as "`load` > `Event.wait` at train.py:41"."""
         steps = [*dict.fromkeys(self.table.frames[at.frame].function for at in self.path[1:] or self.path)]
         steps = [f"`{name}`" for name in (*steps[:1], *steps[1:][-2:], self.call) if name]
-        return f"{' > '.join(steps)} at {self.position}"
+        return " > ".join(steps) + f" at {self.position}" * bool(self.position)
 
     @cached_property
     def frames(self) -> frozenset[int]:
@@ -151,7 +152,7 @@ class Places:
 
     def _reduce(self, stack: int) -> tuple[tuple[Location, ...], tuple[int, ...], bool, bool]:
         shown = self._table.shown(stack)
-        depths = self._own_depths(shown)
+        depths = self._own_depths(stack, shown)
         named = [depth for depth in depths if not self._is_comprehension(shown[depth])] or depths
         path = tuple(shown[depth] for depth in named) or shown[-1:]
         below = [at.frame for at in shown[depths[-1] + 1 :]] if depths else []
@@ -167,15 +168,21 @@ class Places:
         """The caller wrote the name of the function inside it."""
         return "<locals>" in self._table.frames[frame].function
 
-    def _own_depths(self, shown: tuple[Location, ...]) -> list[int]:
+    def _own_depths(self, stack: int, shown: tuple[Location, ...]) -> list[int]:
         frames = [self._table.frames[at.frame] for at in shown]
-        if depths := [depth for depth, frame in enumerate(frames) if frame.kind == "user"]:
+        # Older files have Cython's coroutines as the user's.
+        are_users = (frame.kind == "user" and not frame.file.endswith(CYTHON_ENDINGS) for frame in frames)
+        if depths := [*compress(count(), are_users)]:
             return depths
         # Many users install their code, which makes it a library at the root of the stack. A module
         # there, or a library below one of Ray's chores, is Ray's own business.
         if frames[0].kind != "library" or frames[0].function == "<module>":
             return []
         package = frames[0].file.partition("/")[0]
+        if package in names.SERVE_LIBRARIES or package.endswith(CYTHON_ENDINGS):
+            return []
+        if any(frame.file.startswith(names.HOUSEKEEPING) for frame, _ in self._table.trace(stack, True)):
+            return []
         return [
             depth
             for depth, frame in enumerate(frames)

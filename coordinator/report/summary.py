@@ -33,6 +33,8 @@ def summarise(
     """Sentences wrap at `width`. It quotes source from this machine's disk, so it is no answer over HTTP."""
     all_clear = verdict(profile, findings)
     first, others = ([], findings) if all_clear else (findings[:1], findings[1:])
+    # Where a finding says why no task runs, that none does is no news.
+    problems = [each for each in profile.problems if not first or each.cause != "nothing_running"]
     size = f"{counted(profile.samples, 'sample')} in {duration(profile.seconds)}"
     sections = [
         wrapped([*map(str, first)] or [all_clear or "No findings."], width),
@@ -43,7 +45,7 @@ def summarise(
             width,
         ),
         wrapped(pending_lines(profile.pending, [each.message for each in findings]), width),
-        wrapped(problem_lines(profile.problems), width),
+        wrapped(problem_lines(problems), width),
         _vertex_lines(profile),
         [
             f"Profile {profile.id} of {profile.title}: {size} on {counted(len(profile.nodes), 'node')}",

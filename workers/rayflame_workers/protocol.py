@@ -36,6 +36,9 @@ IN_LOOP = 64  # a coroutine that is running, and so holds its event loop
 STATE_UNKNOWN = 128  # the system does not say whether the thread runs: it is neither on nor off the CPU
 
 
+CYTHON_ENDINGS = (".pyx", ".pxi")
+
+
 class Frame(NamedTuple):
     function: str
     file: str  # import-relative
@@ -81,6 +84,7 @@ class SampleRequest(NamedTuple):
     cpu_budget: float = 0.5  # cores
     batch_seconds: float = BATCH_SECONDS
     first_batch: float | None = None  # seconds until it is cut, if it is wanted early
+    resumes: bool = False  # it follows a stream of the same round, which has just taken its last sample
 
 
 class Work(NamedTuple):
@@ -142,6 +146,7 @@ class Wait(NamedTuple):
     - child, thread: `ids` are the pids of children, or the tids of threads in the same process.
     - socket, pipe, file_lock, disk: `detail` is the peer's address or the file's name, where known.
     - c_call: `detail` is the C function.
+    - coroutines: other tasks of its event loop, which wait for nothing that leads elsewhere.
     - lock, sleep, channel (of a compiled graph), gc (this thread runs the garbage collector).
     """
 

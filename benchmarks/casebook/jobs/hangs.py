@@ -257,6 +257,9 @@ class Engine:
         await generate()
         await call_tool(is_lost)
 
+    async def play(self, episodes):
+        await asyncio.gather(*(self.episode(number == 3) for number in range(episodes)))
+
     async def begin(self, is_lost):
         task = asyncio.create_task(self.episode(is_lost))
         self.episodes.add(task)
@@ -270,6 +273,13 @@ def one_call_of_many_never_comes_back():
     while True:
         ray.get([engine.episode.remote(False) for _ in range(10)])
         yield
+
+
+@case(STILL, "call_tool", seconds=3, settle=1)
+def a_call_gathers_a_coroutine_that_never_ends():
+    (engine,) = started([Engine.remote()])
+    yield
+    ray.get(engine.play.remote(20))
 
 
 @case("stuck", "call_tool", settle=1)

@@ -31,34 +31,34 @@ class Embed:
         return batch
 
 
-@case("bottleneck", "run_model")
+@case("bottleneck", "run_model", settle=3)
 def one_operator_limits_a_pipeline():
     rows = dataset(400).map_batches(normalize).map_batches(Embed, concurrency=1, num_cpus=0.5)
-    for _ in rows.iter_internal_ref_bundles():
+    for _ in rows.iter_batches(batch_size=1):
         yield
 
 
-@case()
+@case(settle=5)
 def an_even_pipeline():
     for _ in dataset(1000).map_batches(normalize).iter_internal_ref_bundles():
         yield
 
 
-def geocode():
+def geocode(sign):
+    open(sign, "w").close()
     time.sleep(FOR_EVER)
 
 
-def locate(batch):
+def locate(batch, sign):
     if batch["id"][0] == 2:
-        geocode()
+        geocode(sign)
     return batch
 
 
-@case(STILL, "geocode", seconds=3, settle=2)
+@case(STILL, "geocode", seconds=3, settle=4)
 def one_block_is_left():
-    for number, _ in enumerate(dataset(10).map_batches(locate).iter_internal_ref_bundles()):
-        if number == 8:
-            yield
+    yield lambda: os.path.exists("begun")
+    dataset(6).map_batches(locate, fn_args=[os.path.abspath("begun")]).materialize()
 
 
 @case("unschedulable", "actors_leave_a_dataset_no_cpu", settle=3)

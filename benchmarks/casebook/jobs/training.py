@@ -97,6 +97,37 @@ def even_ranks():
     yield from two_ranks("")
 
 
+def decode_audio(batch):
+    time.sleep(0.4)
+    return batch
+
+
+def consume(config):
+    import ray.train
+
+    for step, _ in enumerate(ray.train.get_dataset_shard("train").iter_batches(batch_size=1)):
+        if step == 1:
+            open(config["begun"], "w").close()
+        time.sleep(0.02)
+
+
+@case("bottleneck", "decode_audio", settle=2)
+def ranks_wait_for_their_dataset():
+    import ray.data
+    from ray.train import RunConfig, ScalingConfig
+    from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+
+    trainer = DataParallelTrainer(
+        consume,
+        train_loop_config={"begun": os.path.abspath("begun")},
+        datasets={"train": ray.data.range(500, override_num_blocks=500).map_batches(decode_audio)},
+        scaling_config=ScalingConfig(num_workers=2),
+        run_config=RunConfig(storage_path=os.getcwd()),
+    )
+    yield lambda: os.path.exists("begun")
+    trainer.fit()
+
+
 @ray.remote
 class FineTuner:
     def __init__(self):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import count
 from typing import Any
 
 from coordinator.head.rounds.agents import AgentFailed, WatchedAgent
@@ -112,8 +113,8 @@ class Crew(ABC):
             async with shop.agents.use(self.where.nodes[node_id], self._selection) as agent:
                 seat.agent = agent
                 self._do(self.nodes.agent_ready(node_id, shop.clock()))
-                while True:
-                    request = await seat.requests.get()
+                for streams in count():
+                    request = (await seat.requests.get())._replace(resumes=streams > 0)
                     async with shop.intake:
                         await asyncio.sleep(0)  # a thousand requests in a row would hold up other calls
                     await agent.sample(

@@ -13,7 +13,7 @@ import numpy as np
 
 from coordinator.profile.columns import Array, spans
 from coordinator.profile.waits.presence import Lens, Presence
-from coordinator.profile.waits.routes import OVERHEAD, Routes
+from coordinator.profile.waits.routes import INFERRED, OVERHEAD, Routes
 from rayflame_workers.protocol import Frame, mark
 
 DEADLOCK = mark("deadlock")
@@ -118,12 +118,15 @@ class Flow:
         used, routes = np.unique(routes, return_inverse=True)
         own = [self._routes.all[route] for route in used.tolist()]
         groups, there = np.full(len(routes), -1), np.zeros(len(routes))
+        is_sure = np.array([group.mark != INFERRED for group in self._routes.groups] or [False])
         for choice in range(max(len(route.groups) for route in own)):
             offered = np.array([(*route.groups[choice:], -1)[0] for route in own])[routes]
-            open_ = np.flatnonzero((groups < 0) & (offered >= 0))
+            # The call that ends last may fill little of a step, and the other awaited ones the rest.
+            may_fill = is_sure[offered] & (there < _COVERED * self._presence.micros[time.step])
+            open_ = np.flatnonzero(((groups < 0) | may_fill) & (offered >= 0))
             members = _Members(self._presence, self._routes, offered[open_], time.step[open_])
-            there[open_] = members.totals[members.which]
-            groups[open_] = np.where(there[open_] > 0, offered[open_], -1)
+            there[open_] = np.maximum(there[open_], members.totals[members.which])
+            groups[open_] = np.where((groups[open_] < 0) & (there[open_] > 0), offered[open_], groups[open_])
         for route in np.unique(routes[groups < 0]).tolist() if (groups < 0).any() else ():
             self._end(time.at((groups < 0) & (routes == route)), own[route].otherwise)
         found = groups >= 0

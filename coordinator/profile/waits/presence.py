@@ -32,18 +32,28 @@ class Lead(IntEnum):
     COLLECTOR = 6  # to the garbage collector, if that has the GIL
     PEERS = 7
     CHILDREN = 8  # with nothing to say which
+    COROUTINES = 9  # of the same event loop
+    TRIALS = 10  # to the workers of Ray Train or Tune
 
 
 class Lens(IntEnum):
     """The rows of a track that time can go to."""
 
-    ALL = 0
+    ALL = 0  # but for Ray's suspended coroutines, which only wait for the user's
     WORK = 1  # the user's code and Ray's chores for it, unless it waits for input or for other tasks
     COLLECTOR = 2
+    LEAVES = 3  # suspended or not, but not waiting for other coroutines
 
 
+_TO_OTHERS = (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA, Lead.COROUTINES, Lead.TRIALS)
 _PARENTS = ("torch/utils/data/", "multiprocessing/", "subprocess.py")  # these wait for children
-_LEADS = {"tasks": Lead.TASKS, "child": Lead.HELPERS, "thread": Lead.HELPERS, "deployment": Lead.DEPLOYMENT}
+_LEADS = {
+    "tasks": Lead.TASKS,
+    "child": Lead.HELPERS,
+    "thread": Lead.HELPERS,
+    "deployment": Lead.DEPLOYMENT,
+    "coroutines": Lead.COROUTINES,
+}
 
 
 class Presence:
@@ -65,6 +75,10 @@ class Presence:
         self._on_channel = np.array([wait.kind == "channel" for wait in waits])
         self._is_vague = np.array([wait.kind in ("", "lock", "sleep", "pipe", "c_call") for wait in waits])
         self._place_leads = np.array([_lead_of(place) for place in places.all], np.int8)[places.numbers]
+        self._place_leads[_serves_datasets(profile)] = Lead.DATA
+        # There a wait for a task is for one of Ray's own actors, which only passes on what others make.
+        fits = np.array([place.call.endswith(".fit") for place in places.all], bool)[places.numbers]
+        self._is_relayed = (self._place_leads == Lead.DATA) | (fits & (self._place_leads == Lead.TRIALS))
         self._takes_input = np.array([p.waits_for() is Wait.INPUT for p in places.all], bool)[places.numbers]
         self._holds_callers = np.array([place.holds_callers for place in places.all], bool)[places.numbers]
         self._meets = np.array([place.meets_peers for place in places.all], bool)[places.numbers]
@@ -73,6 +87,9 @@ class Presence:
         self._is_for_the_user = places.are_own | chores
         self._has_leads = self._wait_leads.any() or self._place_leads.any() or self._on_channel.any()
         self.is_work = np.array([track.role in ("task", "remainder") for track in owners.tracks], bool)
+        self._is_operator = np.array([v.kind == "data" for v in profile.vertices.values()], bool)[
+            owners.vertex
+        ]
         teams: dict[tuple[str, str], int] = {}
         keys = [
             (v.job_id, v.name.rpartition(".")[0] if v.kind == "actor" else k)
@@ -109,7 +126,12 @@ class Presence:
     def in_lens(self, tracks: Array, rows: Rows, lens: Lens) -> Array:
         if lens is Lens.WORK:
             return self._is_at_work(tracks, rows)
-        return self._collects[rows.wait] if lens is Lens.COLLECTOR else np.ones(rows.size, bool)
+        if lens is Lens.COLLECTOR:
+            return self._collects[rows.wait]
+        chosen: Array = (rows.state != AWAITING) | self.profile.places.are_own[rows.stack]
+        if lens is Lens.LEAVES:
+            chosen &= self._wait_leads[rows.wait] != Lead.COROUTINES
+        return chosen
 
     def _is_at_work(self, tracks: Array, rows: Rows) -> Array:
         is_idle = self._takes_input[rows.stack]
@@ -117,8 +139,10 @@ class Presence:
         chosen &= ~(self._holds_callers[rows.stack] & (rows.state == AWAITING))
         if self._has_leads:
             leads = self.leads(rows)
-            is_idle &= ~(np.isin(leads, (Lead.HELPERS, Lead.CHILDREN)) & self.is_work[tracks])
-            for_others = np.isin(leads, (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA))
+            has_helpers = np.isin(leads, (Lead.HELPERS, Lead.CHILDREN)) & self.is_work[tracks]
+            is_idle &= ~has_helpers
+            chosen |= has_helpers & self._is_operator[tracks]  # its actors run the user's code on a thread
+            for_others = np.isin(leads, _TO_OTHERS)
             chosen &= ~for_others | self.is_with_peers(rows)
         chosen &= ~is_idle
         return chosen
@@ -130,7 +154,8 @@ class Presence:
         leads = np.where(rows.state & WANTS_GIL, Lead.COLLECTOR, leads)
         leads = np.where(self._on_channel[rows.wait], Lead.JOB, leads)
         observed = self._wait_leads[rows.wait]
-        return np.where(observed, observed, leads)
+        is_relayed = (observed == Lead.TASKS) & self._is_relayed[rows.stack]
+        return np.where(is_relayed, self._place_leads[rows.stack], np.where(observed, observed, leads))
 
     def is_with_peers(self, rows: Rows) -> Array:
         """In a collective or at a barrier, be it asleep or spinning. DDP reduces inside `backward`."""
@@ -192,6 +217,16 @@ class Presence:
         return np.array([bool(wait.tasks) and calls.issuperset(wait.tasks) for wait in profile.columns.waits])
 
 
+def _serves_datasets(profile: ProfileData) -> Array:
+    """By stack: it is Ray's thread that fetches batches for whoever iterates over a dataset."""
+    table = profile.stacks
+    frames = {at for at, frame in enumerate(table.frames) if frame.file.startswith(names.BATCH_FETCHING)}
+    locations = {at for at, location in enumerate(table.locations) if location.frame in frames}
+    found: Array = np.array([not locations.isdisjoint(stack) for stack in table.stacks], bool)
+    found &= ~profile.places.are_own
+    return found
+
+
 def _lead_seen(wait: protocol.Wait) -> Lead:
     return Lead.CHILDREN if wait.kind == "child" and not wait.ids else _LEADS.get(wait.kind, Lead.NOWHERE)
 
@@ -201,6 +236,8 @@ def _lead_of(place: Place) -> Lead:
     called = place.table.frames[place.outside[0]].file if place.outside else ""
     if called.startswith(names.DATA_PACKAGE):
         return Lead.DATA
-    if place.call in ("ray.get", "ray.wait") or called.startswith(names.RUNNER_PACKAGES):
+    if called.startswith(names.RUNNER_PACKAGES):
+        return Lead.TRIALS
+    if place.call in ("ray.get", "ray.wait"):
         return Lead.JOB
     return Lead.CHILDREN if called.startswith(_PARENTS) else Lead.NOWHERE

@@ -28,13 +28,26 @@ NOT_SAMPLED = mark("not sampled")
 NO_REQUESTS = mark("no requests")
 
 _SAME_END_SECONDS = 0.025  # Ray records an end up to this late
+_FULL = 0.85  # of the window
+_KINDS = {"data": ("data",), "trials": ("train", "tune")}
 _NOT_WORK = ("driver", "background", "ray")
 _UNREAD = ("denied", "unsupported", "no_attribution", "agent_lost", "no_answer", "late_agent")
 _FOLLOWED = (pending.ARGUMENT, pending.ACTOR_BUSY, pending.ACTOR_NOT_UP, pending.PLACEMENT_GROUP)
 
 
 def pending_mark(work: pending.Pending) -> Frame:
-    return mark(f"{work.name} {'cannot start' if work.is_shut_out else 'has not started'}")
+    name = work.name or work.kind.replace("_", " ")
+    return mark(f"{name} {'cannot start' if work.is_shut_out else 'has not started'}")
+
+
+def is_full_pool(vertex: Vertex, seconds: float) -> bool:
+    """Whether it is an operator of Ray Data whose actors were all in calls nearly all the time."""
+    return vertex.kind == "data" and all(
+        subtask.actor_id
+        and sum(int(track.rows.micros.sum()) for track in subtask.tracks if track.role == "task")
+        >= _FULL * seconds * 1e6
+        for subtask in vertex.subtasks
+    )
 
 
 def _first_stalled(works: Iterable[pending.Pending]) -> Frame | None:
@@ -83,12 +96,21 @@ class Routes:
         found = []
         for tracks in jobs.values():
             free = [track for track in tracks if track not in awaited] or tracks
-            requests = [track for track in free if self._vertices[track].kind == "serve"]
+            requests = self._entrances([track for track in tracks if self._vertices[track].kind == "serve"])
             driver = [track for track in tracks if self._vertices[track].kind == "driver"]
             groups = [self._group(own) for own in ([requests] if requests else [driver, free])]
             self.all.append(Route(groups, NO_REQUESTS if requests else NOT_SAMPLED))
             found.append((len(self.all) - 1, (requests or driver or free)[0]))
         return found
+
+    def _entrances(self, replicas: list[int]) -> list[int]:
+        """Of these tracks, those of the deployments that no other one was seen to call."""
+        waits, called = self._profile.columns.waits, set()
+        for track in replicas:
+            for wait in map(waits.__getitem__, np.unique(self._tracks[track].rows.wait).tolist()):
+                called.add(wait.detail if wait.kind == "deployment" else "")
+                called.update(self._deployments.get(actor_of(task), "") for task in wait.tasks)
+        return [track for track in replicas if self._vertices[track].name not in called] or replicas
 
     def of(self, tracks: Array, steps: Array, rows: Rows) -> Array:
         """The route of each row, or -1 where its time stays."""
@@ -127,11 +149,31 @@ class Routes:
                     self._children.get(self._subtask(track.number).key, ()) if track.role != "child" else ()
                 )
                 return Route([self._group(children, Lens.WORK, INFERRED)])
+            case Lead.COROUTINES:
+                others = self._group(self._processes[process], Lens.WORK, INFERRED, key=(lead, process))
+                return Route([self._group([track.number], Lens.LEAVES), others])
             case Lead.DEPLOYMENT:
                 replicas = (each for each in self._work if self._vertices[each].name == wait.detail)
                 return Route([self._group(replicas, Lens.ALL, QUEUED, key=(lead, wait.detail))])
         pool = self._pool(job_id, "data" if lead is Lead.DATA else "all")
-        return Route([pool], _first_stalled(self._pending_in(job_id)), through_ray=True)
+        groups = [pool]
+        if lead is not Lead.JOB:
+            groups.insert(
+                0, self._full_operators(job_id) if lead is Lead.DATA else self._pool(job_id, "trials")
+            )
+        return Route(groups, _first_stalled(self._pending_in(job_id)), through_ray=True)
+
+    def _full_operators(self, job_id: str) -> int:
+        """A pool of actors that never rests limits its pipeline, however far other operators run ahead."""
+        tracks = (
+            track.number
+            for vertex in self._profile.vertices.values()
+            if vertex.job_id == job_id and is_full_pool(vertex, self._profile.seconds)
+            for subtask in vertex.subtasks
+            for track in subtask.tracks
+            if track.role == "task"
+        )
+        return self._group(tracks, Lens.WORK, INFERRED, key=(job_id, "full"))
 
     def _to_helpers(self, wait: Wait, track: Track) -> Route:
         if wait.kind == "child":
@@ -174,18 +216,16 @@ class Routes:
         return Route(groups, stalled or self._unseen, through_ray=True)
 
     def _pool(self, job_id: str, which: str) -> int:
-        """The job's work: all of it, its Data operators, or its calls that ended within the window."""
+        """The job's work: all of it, some kinds of it, or its calls that ended within the window."""
 
         def belongs(track: int) -> bool:
             vertex = self._vertices[track]
             if vertex.job_id != job_id or vertex.kind in _NOT_WORK:
                 return False
-            is_endless = self._presence.owners.attempt[track] < 0 or vertex.kind in ("train", "tune")
-            return (
-                vertex.kind == "data"
-                if which == "data"
-                else which == "all" or is_endless or self._ends[track] < math.inf
-            )
+            if which in _KINDS:
+                return vertex.kind in _KINDS[which]
+            is_endless = self._presence.owners.attempt[track] < 0 or vertex.kind in _KINDS["trials"]
+            return which == "all" or is_endless or self._ends[track] < math.inf
 
         return self._group(filter(belongs, self._work), Lens.WORK, INFERRED, key=(job_id, which))
 
@@ -221,6 +261,12 @@ class Routes:
         for track in self._work:
             actors[self._subtask(track).actor_id].append(track)
         return actors
+
+    @cached_property
+    def _deployments(self) -> dict[str | None, str]:
+        """By the id of a replica's actor."""
+        vertices = (each for each in self._profile.vertices.values() if each.kind == "serve")
+        return {subtask.actor_id: vertex.name for vertex in vertices for subtask in vertex.subtasks}
 
     @cached_property
     def _children(self) -> dict[str, list[int]]:

@@ -16,6 +16,7 @@ _ENDS = {
     "channel": ("a compiled graph's channel",) * 2,
     "child": ("a child process",) * 2,
     "thread": ("another thread",) * 2,
+    "coroutines": ("other coroutines",) * 2,
     "tasks": ("Ray tasks",) * 2,
     "gc": ("the garbage collector",) * 2,
     "c_call": ("a C function", "the C function `{}`"),

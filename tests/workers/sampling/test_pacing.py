@@ -7,8 +7,8 @@ from rayflame_workers.protocol import SampleRequest, Selection
 from rayflame_workers.sampling.pacing import Budget, Schedule
 
 
-def schedule_of(interval, most, elapsed=0.0):
-    request = SampleRequest("round", "stream", Selection(), interval, most, elapsed)
+def schedule_of(interval, most, elapsed=0.0, resumes=False):
+    request = SampleRequest("round", "stream", Selection(), interval, most, elapsed, resumes=resumes)
     return Schedule(100.0, request, random.Random(1))
 
 
@@ -38,6 +38,17 @@ def test_a_late_agent_ends_with_the_window_and_speaks_only_for_its_part():
     assert len(ticks) == 40
     assert sum(micros for _, _, micros in ticks) / 1e6 == pytest.approx(2, abs=1e-4)
     assert len(run(schedule_of(0.05, 1, elapsed=3.0))) == 1
+
+
+@pytest.mark.parametrize("handover", [0.301, 0.349, 0.77])
+def test_two_streams_of_one_round_take_at_most_max_samples_and_lose_no_seconds(handover):
+    first, ticks = schedule_of(0.05, 30), []
+    while first.tick_due < 100 + handover:
+        ticks.append(first.tick(first.tick_due))
+    first.stop(100 + handover)
+    ticks += [first.tick(100 + handover), *(each[1:] for each in run(schedule_of(0.05, 30, handover, True)))]
+    assert 29 <= len(ticks) <= 30
+    assert sum(micros for _, micros in ticks) / 1e6 == pytest.approx(1.5, abs=1e-4)
 
 
 @pytest.mark.parametrize(("upkeep", "share_of_ticks"), [(0.0, 0.25), (0.05, 0.2), (0.9, 0.125)])

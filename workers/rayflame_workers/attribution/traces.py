@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from rayflame_workers.cpython import UNREADABLE, Code, Stack
-from rayflame_workers.protocol import Frame, Trace, mark, trace_key
+from rayflame_workers.protocol import CYTHON_ENDINGS, Frame, Trace, mark, trace_key
 from rayflame_workers.ray_private import names
 from rayflame_workers.readers.native import NATIVE_MODULE
 
@@ -64,6 +64,9 @@ def frame_of(code: Code) -> Frame:
         file, kind = found[1], "library"
     elif found := _STANDARD.match(path):
         file, kind = found[1], "python"
+    elif path.endswith(CYTHON_ENDINGS):  # the path is that on the machine where it was built
+        file, kind = path.rpartition("/")[2], "library"
+        file = names.PACKAGE * (file == names.CYTHON_FILE) + file
     elif _CELL.fullmatch(path):
         defined = code.name.partition(".")[0]  # the name that the cell defines, which a user can search for
         file, kind = "<notebook cell>" if defined.startswith("<") else f"<notebook cell of {defined}>", "user"

@@ -11,11 +11,23 @@ import re
 PACKAGE = "ray/"
 SERVE_PACKAGE = "ray/serve/"
 DATA_PACKAGE = "ray/data/"
+BATCH_FETCHING = ("ray/data/_internal/block_batching/iter_batches.py", "ray/data/_internal/iterator/")
 RUNNER_PACKAGES = ("ray/train/", "ray/tune/")  # their drivers poll the workers
 SERIALIZATION_FILES = ("ray/_private/serialization.py", "ray/cloudpickle/")
 SUBMISSION_FILES = ("ray/remote_function.py", "ray/actor.py")
 API_FILE = "ray/_private/worker.py"  # has `get`, `wait` and `put`
 PLAIN_METHOD_FILE = "ray/_private/async_compat.py"  # puts an async actor's plain `def` on its loop
+
+CYTHON_FILE = "_raylet.pyx"
+# What these call is Ray's own work, also in a library: its controllers, and the servers that Serve runs on.
+HOUSEKEEPING = (
+    *(f"ray/serve/_private/{name}" for name in ("controller.py", "proxy", "router.py", "long_poll.py")),
+    "ray/train/v2/_internal/execution/controller/",
+    "ray/data/_internal/stats.py",
+    "ray/dashboard/",
+    "uvicorn/",
+)
+SERVE_LIBRARIES = ("anyio", "fastapi", "grpc", "starlette")  # they stand between Serve and a handler
 
 MAIN_LOOP = (API_FILE, "main_loop")
 SERVE_LOOP = ("ray/serve/_private/replica.py", "_run_user_code_event_loop")
@@ -59,8 +71,6 @@ GROUP_READY_TASK = "bundle_reservation_check_func"  # `PlacementGroup.ready()`, 
 SERVE_REPLICA = re.compile(r"ServeReplica:((?:.*:)?(.+))")
 DATA_ACTOR = re.compile(r"MapWorker\((.*)\)")
 GRAPH_CALL = "__ray_call__"  # the one endless call in which an actor runs its part of a compiled graph
-SERVE_PACKAGE = "ray/serve/"
-DATA_PACKAGE = "ray/data/"
 DATA_TASK = "_map_task"
 TRAIN_WORKER = "RayTrainWorker"
 TRAINING_THREAD = re.compile(r"TrainingThread\((.*)\)")

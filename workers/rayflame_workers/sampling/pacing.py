@@ -40,8 +40,12 @@ class Schedule:
         self._ticks = 0
         self._held_seconds = self._lost_seconds = self._reported_lost_seconds = 0.0
         self._reported_rate = math.inf
+        if request.resumes and request.max and self._turn + 2 < request.max:
+            # The stream before may have ticked twice in this interval, and `max` bounds the sum.
+            self._turn += 2
+            self._joined = self.tick_due = self.opened + self._turn * interval
         if not self.is_snapshot:
-            self.tick_due += rng.random() * min(interval, max(self.closes - now, 0))
+            self.tick_due += rng.random() * min(interval, max(self.closes - self.tick_due, 0))
 
     @property
     def is_counted(self) -> bool:

@@ -47,6 +47,8 @@ def conclude(link: Link, of_children: Sequence[Wait] = (), unread: int = 0) -> W
     if link.otherwise.kind and "tasks" not in kinds:
         return link.otherwise._replace(timed=link.timed)
     kind = next((kind for kind in EDGES if kind in kinds), kinds.pop() if len(kinds) == 1 else "")
+    if link.children and kind not in EDGES:
+        return Wait("coroutines", any_one=link.any_one, timed=link.timed)
     if not kind:
         return NO_WAIT
     waits = [wait for wait in waits if wait.kind == kind]
