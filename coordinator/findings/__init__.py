@@ -17,6 +17,7 @@ from coordinator.findings import (
     overdue,
     overhead,
     stall,
+    standoff,
     straggler,
     stuck,
     unschedulable,
@@ -42,7 +43,7 @@ def find(profile: ProfileData) -> list[Finding]:
     stragglers += [each for each in overdue.find(survey) if (each.vertex, each.subtask) not in named]
     still = [*stuck.find(survey), *lost_calls.find(survey)]
     found = [
-        *_worst(deadlock.find(profile)),
+        *_worst([*deadlock.find(profile), *standoff.find(survey)]),
         *_worst(unschedulable.find(profile)),
         *_worst(stall.find(survey)),
         *_worst(stragglers),

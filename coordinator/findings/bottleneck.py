@@ -13,18 +13,17 @@ from functools import partial
 import numpy as np
 
 from coordinator.findings import last_left, low_parallelism
+from coordinator.findings.bottleneck_advice import advice, circumstances
+from coordinator.findings.crowding import MAY_NEVER_END, NARROW, at_work_meanwhile, standing, width
 from coordinator.findings.finding import Finding
 from coordinator.findings.overhead import is_users
 from coordinator.findings.spot_wording import circumstance, elapsed, finding_at, waiters, who
 from coordinator.findings.spots import Spot
 from coordinator.findings.survey import Survey
-from coordinator.profile.pending import RESOURCES_TAKEN
 from coordinator.profile.places import Wait
 from coordinator.profile.waits.critical import critical_path
 from coordinator.profile.waits.flow import COLLECTOR
-from coordinator.profile.waits.presence import Lens
-from coordinator.profile.waits.routes import QUEUED, is_full_pool
-from coordinator.profile.wording import counted, duration
+from coordinator.profile.waits.routes import QUEUED, has_unread_work
 from rayflame_workers.ray_private import names
 
 _LEAST_SAMPLES = 10
@@ -32,17 +31,13 @@ _LEAST_SAMPLES = 10
 _OF_A_FUNCTION = 0.3
 _OF_A_VERTEX = 0.5
 _OF_THE_COLLECTOR = 0.15
-_NARROW = 1.5  # subtasks there at once
-_LEAST_STAND_SECONDS = 2.0
-_MAY_NEVER_END = ("socket", "file_lock", "lock", "pipe")
-_MOST_CPUS = 0.7
 _IDLE = 0.25  # tasks at work, on average
 
 
 def find(survey: Survey) -> Iterator[Finding]:
     spots, least = survey.spots, _LEAST_SAMPLES * survey.profile.interval
     for spot in spots.grouped(lambda chain, _: chain[-1].mark == COLLECTOR or None):
-        if spot.share >= _OF_THE_COLLECTOR and 2 * spot.seconds >= least:
+        if spot.share >= _OF_THE_COLLECTOR and 2 * spot.seconds >= least and not _may_be_once(spot):
             yield _collector(spot)
     named = set()
     is_own = partial(is_users, survey.profile)
@@ -56,8 +51,17 @@ def find(survey: Survey) -> Iterator[Finding]:
                 yield low_parallelism.judge(spot) or last_left.judge(survey, spot) or _finding(survey, spot)
 
 
+def _may_be_once(collecting: Spot) -> bool:
+    """One full collection follows a worker's imports. Ray sets off its own only every few seconds."""
+    steps = np.unique(collecting.time.step)
+    is_one_stretch = steps[-1] - steps[0] < len(steps) <= critical_path(collecting.profile).presence.steps / 2
+    return bool(is_one_stretch) and collecting.vertex.kind != "ray"
+
+
 def _holds_up_the_job(survey: Survey, spot: Spot) -> bool:
     profile, place, chain = survey.profile, spot.place, spot.chain
+    if place.meets_peers and standing(survey, spot) == len(spot.vertex.subtasks) > 1:
+        return not has_unread_work(profile)
     if place.waits_for() >= Wait.INPUT and not (spot.wait and spot.wait.kind in ("socket", "file_lock")):
         return False  # the chain goes on, out of sight
     if chain[-1].helper and spot.vertex.kind != "data":
@@ -66,44 +70,20 @@ def _holds_up_the_job(survey: Survey, spot: Spot) -> bool:
         serves = any(
             place.table.frames[frame].file.startswith(names.SERVE_PACKAGE) for frame in place.outside
         )
-        return not serves and _at_work_meanwhile(spot) < _IDLE
+        return not serves and at_work_meanwhile(spot) < _IDLE
     if sum(link.stack >= 0 for link in chain) < 2:
         return False  # nothing was seen to wait for it
     if list(profile.vertices.values())[chain[0].vertex].kind == "serve":
         return spot.share_via(QUEUED) >= _OF_A_FUNCTION  # any request takes its time somewhere
     if spot.share >= _OF_A_VERTEX and (_has_other_stages(survey, spot) or _are_all_held(survey, spot)):
         return True
-    return _width(survey, spot) < _NARROW
-
-
-def _is_crowded(survey: Survey, spot: Spot) -> bool:
-    """Whether more wait for it at once than are there."""
-    callers = spot.at_waiters()
-    waited = (survey.blocked[callers.key] + survey.suspended[callers.key])[callers.place] / 1e6
-    return not spot.chain[-1].helper and waited / spot.seconds > _NARROW * max(_width(survey, spot), 1)
+    return width(survey, spot) < NARROW
 
 
 def _are_all_held(survey: Survey, spot: Spot) -> bool:
     """Many wait for one thing outside: they take turns at a file, or none has got an answer."""
     kind = spot.wait.kind if spot.wait else ""
-    return kind == "file_lock" or (kind in _MAY_NEVER_END and bool(_standing(survey, spot)))
-
-
-def _standing(survey: Survey, spot: Spot) -> int:
-    """How many stood there for the whole window, if no call of the vertex has ended in it."""
-    activities, seconds = survey.activities[spot.key], survey.profile.seconds
-    if seconds < _LEAST_STAND_SECONDS or any(
-        call.outcome == "finished" for each in activities for call in each.subtask.attempts
-    ):
-        return 0
-    return sum(each.only_place == spot.place.number and each.seconds >= 0.8 * seconds for each in activities)
-
-
-def _width(survey: Survey, spot: Spot) -> float:
-    """How many subtasks are there at once while the job waits for it."""
-    frames = {place.frame for place in spot.places}
-    spent = survey.running[spot.key] + survey.blocked[spot.key] + survey.suspended[spot.key]
-    return sum(micros for place, micros in spent.items() if place.frame in frames) / 1e6 / spot.seconds
+    return kind == "file_lock" or (kind in MAY_NEVER_END and bool(standing(survey, spot)))
 
 
 def _has_other_stages(survey: Survey, spot: Spot) -> bool:
@@ -116,24 +96,6 @@ def _has_other_stages(survey: Survey, spot: Spot) -> bool:
     )
 
 
-def _at_work_meanwhile(spot: Spot) -> float:
-    """The job's workers that were in the user's code while the time was at this spot, on average."""
-    presence, vertices = critical_path(spot.profile).presence, spot.profile.vertices.values()
-    are_workers = [v.job_id == spot.vertex.job_id and v.kind not in ("driver", "ray") for v in vertices]
-    tracks = np.flatnonzero(presence.is_work & np.array(are_workers)[presence.owners.vertex])
-    known: dict[tuple[str, int], int] = {}
-    own = (presence.owners.tracks[track] for track in tracks.tolist())
-    workers = np.array([known.setdefault((each.node_id, each.pid), len(known)) for each in own], np.int64)
-    here = np.bincount(spot.time.step, spot.time.micros, presence.steps)
-    here *= presence.micros.sum() / spot.job_micros
-    overlap = 0.0
-    for step in np.flatnonzero(here).tolist():
-        at_work = np.bincount(workers, presence.time(Lens.WORK, tracks, np.array(step)))
-        # Within a step, the driver's turn and the tasks' can follow each other.
-        overlap += np.clip(at_work - (presence.micros[step] - here[step]), 0, here[step]).sum()
-    return float(overlap / here.sum())
-
-
 def _finding(survey: Survey, spot: Spot) -> Finding:
     if not spot.place.frame.file:  # a program that is not Python has no line to change
         program, spot = spot.place.frame.function.strip("[]"), spot.at_waiters()
@@ -142,7 +104,7 @@ def _finding(survey: Survey, spot: Spot) -> Finding:
         )
     else:
         lead = f"{elapsed(spot)} to {who(spot)} in {spot.place.chain}{circumstance(spot)}."
-    sentences = [lead, waiters(spot), _circumstances(survey, spot), _advice(survey, spot)]
+    sentences = [lead, waiters(spot), circumstances(survey, spot), advice(survey, spot)]
     return finding_at(spot, "bottleneck", [*filter(None, sentences)])
 
 
@@ -166,56 +128,3 @@ def _collector(spot: Spot) -> Finding:
         [f"{elapsed(spot)} to the garbage collector in {who(spot)}.", cause, advice],
         collector=1.0,
     )
-
-
-def _circumstances(survey: Survey, spot: Spot) -> str:
-    subtask = spot.subtask
-    if spot.vertex.kind == "driver" and not spot.chain[-1].helper:
-        return "The cluster is idle meanwhile."
-    running = (
-        [each for each in subtask.attempts if each.outcome == "running" and each.started] if subtask else []
-    )
-    if len(running) == 1 and subtask and len(subtask.attempts) == 1:
-        seconds = spot.profile.started + spot.profile.seconds - (running[0].started or 0.0)
-        others = [each for each in survey.activities[spot.key] if each.subtask is not subtask]
-        is_alone = not any(each.end >= spot.profile.seconds for each in others)
-        return f"The call has run for {duration(seconds)}{', and no other like it is running' * is_alone}."
-    if (standing := _standing(survey, spot)) > 1:
-        return f"{standing:,} subtasks have stood there for the whole window."
-    return ""
-
-
-def _operator_advice(survey: Survey, spot: Spot) -> str:
-    profile, vertex = survey.profile, spot.vertex
-    lead = "This operator limits the pipeline"
-    if any(work.name == vertex.name and work.reason == RESOURCES_TAKEN for work in profile.pending):
-        return f"{lead}, and lacks resources: make it faster, or add nodes."
-    if is_full_pool(vertex, profile.seconds):
-        actors = counted(len(vertex.subtasks), "actor")
-        return f"{lead}, and its pool of {actors} never rests: make it faster, or raise its `concurrency`."
-    operators = (key for key, each in profile.vertices.items() if each.kind == "data")
-    running = sum(each.seconds for key in operators for each in survey.activities[key]) / profile.seconds
-    if not profile.cpus:
-        return f"{lead}: make it faster, or give it more of the cluster."
-    if running >= _MOST_CPUS * profile.cpus:
-        return f"{lead}, and lacks CPUs: nearly all {profile.cpus:g} work. Make it faster, or add nodes."
-    return (
-        f"{lead}, but only {running:.1f} of {profile.cpus:g} CPUs are at work: make it faster, raise its"
-        " `concurrency`, or give it more blocks."
-    )
-
-
-def _advice(survey: Survey, spot: Spot) -> str:
-    kind = spot.wait.kind if spot.wait else ""
-    if spot.vertex.kind == "driver" and not spot.chain[-1].helper:
-        return "Move that work into tasks, or submit the next tasks before it."
-    if spot.share_via(QUEUED) > _OF_A_FUNCTION or (spot.vertex.kind == "actor" and _is_crowded(survey, spot)):
-        more = "replicas" if spot.vertex.kind == "serve" else "actors"
-        return f"Calls queue up for it: make it faster, or spread them over more {more}."
-    if spot.vertex.kind == "data":
-        return _operator_advice(survey, spot)
-    if kind in ("file_lock", "lock"):
-        return "Find who holds it, and have that let go sooner."
-    if kind in _MAY_NEVER_END:
-        return "Look at the other end, give the call a timeout, or make several at once."
-    return "Nothing else shortens the job until that is faster or split up."

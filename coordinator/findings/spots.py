@@ -44,7 +44,10 @@ class Spot:
 
     @property
     def key(self) -> str:
-        return list(self.profile.vertices)[self.chain[-1].vertex]
+        """A helper that an earlier call has left behind counts for the call that waits for it."""
+        keys, last = list(self.profile.vertices), self.chain[-1]
+        is_left_behind = last.helper and self.profile.vertices[keys[last.vertex]].kind == "background"
+        return keys[(waiter_of(self.chain) if is_left_behind else last).vertex]
 
     @property
     def vertex(self) -> Vertex:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from functools import cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -16,9 +15,10 @@ import numpy as np
 
 from coordinator.profile import pending
 from coordinator.profile.columns import Array, Rows
-from coordinator.profile.model import Subtask, Track, Vertex
+from coordinator.profile.model import ProfileData, Track, Vertex
+from coordinator.profile.waits.index import Index
 from coordinator.profile.waits.presence import Lead, Lens, Presence
-from rayflame_workers.protocol import SLOT_SECONDS, Frame, Wait, mark
+from rayflame_workers.protocol import Frame, Wait, mark
 from rayflame_workers.ray_private.records import actor_of
 
 INFERRED = mark("inferred")
@@ -38,6 +38,10 @@ _FOLLOWED = (pending.ARGUMENT, pending.ACTOR_BUSY, pending.ACTOR_NOT_UP, pending
 def pending_mark(work: pending.Pending) -> Frame:
     name = work.name or work.kind.replace("_", " ")
     return mark(f"{name} {'cannot start' if work.is_shut_out else 'has not started'}")
+
+
+def has_unread_work(profile: ProfileData) -> bool:
+    return any(each.cause in _UNREAD for each in profile.problems)
 
 
 def is_full_pool(vertex: Vertex, seconds: float) -> bool:
@@ -73,22 +77,22 @@ class Routes:
         self.groups: list[Group] = []
         self._presence = presence
         self._profile = profile = presence.profile
+        self._index = Index(presence)
         self._tracks = presence.owners.tracks
         self._numbers: dict[tuple[int, int, int], int] = {}
         self._known_groups: dict[Hashable, int] = {}
         vertices = list(profile.vertices.values())
         self._vertices: list[Vertex] = [vertices[at] for at in presence.owners.vertex.tolist()]  # by track
-        self._work = np.flatnonzero(presence.is_work).tolist()
-        self._unseen = NOT_SAMPLED if any(each.cause in _UNREAD for each in profile.problems) else OVERHEAD
+        self._unseen = NOT_SAMPLED if has_unread_work(profile) else OVERHEAD
 
     def roots(self) -> list[tuple[int, int]]:
         """For each job that has work: the route that its time begins with, and one of its tracks."""
         asked = set(self._profile.asked)
-        awaited = {track for wait in self._profile.columns.waits for track in self._running(wait.tasks)}
+        awaited = {track for wait in self._profile.columns.waits for track in self._index.running(wait.tasks)}
         jobs: dict[str, list[int]] = defaultdict(list)
-        for track in self._work:
+        for track in self._index.work:
             if (
-                self._subtask(track).key in asked
+                self._index.subtask(track).key in asked
                 if asked
                 else self._vertices[track].kind not in ("ray", "background")
             ):
@@ -109,7 +113,7 @@ class Routes:
         for track in replicas:
             for wait in map(waits.__getitem__, np.unique(self._tracks[track].rows.wait).tolist()):
                 called.add(wait.detail if wait.kind == "deployment" else "")
-                called.update(self._deployments.get(actor_of(task), "") for task in wait.tasks)
+                called.update(self._index.deployments.get(actor_of(task), "") for task in wait.tasks)
         return [track for track in replicas if self._vertices[track].name not in called] or replicas
 
     def of(self, tracks: Array, steps: Array, rows: Rows) -> Array:
@@ -135,25 +139,29 @@ class Routes:
         process = track.node_id, track.pid
         match lead:
             case Lead.TASKS:
-                return self._to_tasks(wait, job_id, wait_number in self._open_waits)
+                return self._to_tasks(wait, job_id, wait_number in self._index.open_waits)
             case Lead.HELPERS:
                 return self._to_helpers(wait, track)
             case Lead.PEERS:
                 teams = self._presence.team
-                peers = (each for each in self._work if teams[each] == teams[track.number])
+                peers = (each for each in self._index.work if teams[each] == teams[track.number])
                 return Route([self._group(peers, Lens.WORK, INFERRED, key=(lead, teams[track.number]))])
             case Lead.COLLECTOR:
-                return Route([self._group(self._processes[process], Lens.COLLECTOR, key=(lead, process))])
+                return Route(
+                    [self._group(self._index.processes[process], Lens.COLLECTOR, key=(lead, process))]
+                )
             case Lead.CHILDREN:
                 children = (
-                    self._children.get(self._subtask(track.number).key, ()) if track.role != "child" else ()
+                    self._index.children.get(self._index.subtask(track.number).key, ())
+                    if track.role != "child"
+                    else ()
                 )
                 return Route([self._group(children, Lens.WORK, INFERRED)])
             case Lead.COROUTINES:
-                others = self._group(self._processes[process], Lens.WORK, INFERRED, key=(lead, process))
+                others = self._group(self._index.processes[process], Lens.WORK, INFERRED, key=(lead, process))
                 return Route([self._group([track.number], Lens.LEAVES), others])
             case Lead.DEPLOYMENT:
-                replicas = (each for each in self._work if self._vertices[each].name == wait.detail)
+                replicas = (each for each in self._index.work if self._vertices[each].name == wait.detail)
                 return Route([self._group(replicas, Lens.ALL, QUEUED, key=(lead, wait.detail))])
         pool = self._pool(job_id, "data" if lead is Lead.DATA else "all")
         groups = [pool]
@@ -177,10 +185,12 @@ class Routes:
 
     def _to_helpers(self, wait: Wait, track: Track) -> Route:
         if wait.kind == "child":
-            helpers = [each for pid in wait.ids for each in self._processes.get((track.node_id, pid), ())]
+            helpers = [
+                each for pid in wait.ids for each in self._index.processes.get((track.node_id, pid), ())
+            ]
         else:
             helpers = [
-                t for t in self._processes[track.node_id, track.pid] if self._tracks[t].tid in wait.ids
+                t for t in self._index.processes[track.node_id, track.pid] if self._tracks[t].tid in wait.ids
             ]
         # The idle children of a pool wait for input, and are nobody's cause.
         lenses = (Lens.WORK,) if wait.kind == "child" and wait.any_one else (Lens.WORK, Lens.ALL)
@@ -188,16 +198,18 @@ class Routes:
 
     def _to_tasks(self, wait: Wait, job_id: str, outlasts: bool) -> Route:
         """`outlasts`: the wait had not ended when the window did."""
-        running = self._running(wait.tasks)
+        running = self._index.running(wait.tasks)
         actors = frozenset(
-            filter(None, (actor_of(task) for task in wait.tasks if task not in self._done_at_once))
+            filter(None, (actor_of(task) for task in wait.tasks if task not in self._index.done_at_once))
         )
         unstarted = [
-            self._pending[key] for key in (*wait.tasks, *actors) if outlasts and key in self._pending
+            self._index.pending[key]
+            for key in (*wait.tasks, *actors)
+            if outlasts and key in self._index.pending
         ]
         groups = []
         if len(wait.tasks) > 1 and running and not (wait.any_one or unstarted):
-            ends = self._ends[running]
+            ends = self._index.ends[running]
             groups.append(self._group(compress(running, ends >= ends.max() - _SAME_END_SECONDS)))
         if running:
             groups.append(self._group(running))
@@ -205,7 +217,7 @@ class Routes:
             via = (
                 QUEUED if outlasts or running else None
             )  # else the call may just have been too short to be seen
-            calls = (track for actor in actors for track in self._actors.get(actor, ()))
+            calls = (track for actor in actors for track in self._index.actors.get(actor, ()))
             groups.append(self._group(calls, Lens.ALL, via, key=(actors, via)))
         # Work that waits for busy holders waits for what they do, like any other that has not started.
         if stalled := _first_stalled(work for work in unstarted if work.is_shut_out or not work.holders):
@@ -225,9 +237,9 @@ class Routes:
             if which in _KINDS:
                 return vertex.kind in _KINDS[which]
             is_endless = self._presence.owners.attempt[track] < 0 or vertex.kind in _KINDS["trials"]
-            return which == "all" or is_endless or self._ends[track] < math.inf
+            return which == "all" or is_endless or self._index.ends[track] < math.inf
 
-        return self._group(filter(belongs, self._work), Lens.WORK, INFERRED, key=(job_id, which))
+        return self._group(filter(belongs, self._index.work), Lens.WORK, INFERRED, key=(job_id, which))
 
     def _group(
         self, tracks: Iterable[int], lens: Lens = Lens.ALL, via: Frame | None = None, key: Hashable = None
@@ -240,82 +252,3 @@ class Routes:
 
     def _pending_in(self, job_id: str) -> Iterable[pending.Pending]:
         return (work for work in self._profile.pending if work.job_id == job_id)
-
-    def _subtask(self, track: int) -> Subtask:
-        owners = self._presence.owners
-        return owners.subtasks[int(owners.subtask[track])][2]
-
-    def _running(self, tasks: Iterable[str]) -> list[int]:
-        return [track for task in tasks for track in self._tasks.get(task, ())]
-
-    @cached_property
-    def _tasks(self) -> dict[str, list[int]]:
-        tasks: dict[str, list[int]] = defaultdict(list)
-        for attempt in self._presence.owners.attempts:
-            tasks[attempt.task_id] += [track.number for track in attempt.tracks if track.role == "task"]
-        return tasks
-
-    @cached_property
-    def _actors(self) -> dict[str | None, list[int]]:
-        actors = defaultdict(list)
-        for track in self._work:
-            actors[self._subtask(track).actor_id].append(track)
-        return actors
-
-    @cached_property
-    def _deployments(self) -> dict[str | None, str]:
-        """By the id of a replica's actor."""
-        vertices = (each for each in self._profile.vertices.values() if each.kind == "serve")
-        return {subtask.actor_id: vertex.name for vertex in vertices for subtask in vertex.subtasks}
-
-    @cached_property
-    def _children(self) -> dict[str, list[int]]:
-        """By the key of a subtask."""
-        children = defaultdict(list)
-        for track in self._tracks:
-            if track.role == "child":
-                children[self._subtask(track.number).key].append(track.number)
-        return children
-
-    @cached_property
-    def _processes(self) -> dict[tuple[str, int], list[int]]:
-        processes = defaultdict(list)
-        for track in self._tracks:
-            processes[track.node_id, track.pid].append(track.number)
-        return processes
-
-    @cached_property
-    def _ends(self) -> Array:
-        """When each track's call ended, in seconds of the window. Infinite if it had not."""
-        presence, started = self._presence, self._profile.started
-        last_seen = (presence.spans[1] + 1) * presence.slots * SLOT_SECONDS
-        recorded = [
-            each.ended - started if each.ended else math.inf if each.outcome == "running" else math.nan
-            for each in presence.owners.attempts
-        ]
-        ends = np.array([*recorded, math.nan])[presence.owners.attempt]
-        # While a profile is being taken, every attempt counts as running.
-        is_gone = np.isnan(ends) | (np.isinf(ends) & (presence.spans[1] < presence.steps - 2))
-        return np.where(is_gone, last_seen, ends)
-
-    @cached_property
-    def _done_at_once(self) -> set[str]:
-        """Calls that had ended within the first step, and so say nothing of their actors later on."""
-        first = self._presence.micros[0] / 1e6
-        return {task for task, tracks in self._tasks.items() if tracks and self._ends[tracks].max() <= first}
-
-    @cached_property
-    def _open_waits(self) -> set[int]:
-        presence, rows = self._presence, self._profile.columns.rows
-        steps = presence.step_of(rows)
-        last, before = (set(np.unique(rows.wait[steps == presence.steps - back]).tolist()) for back in (1, 2))
-        return last & before if presence.steps > 1 else last
-
-    @cached_property
-    def _pending(self) -> dict[str, pending.Pending]:
-        """By the id of a task, or of an actor that is not up."""
-        return {
-            key: work
-            for work in self._profile.pending
-            for key in (*work.task_ids, *(work.actor_ids if work.kind == "actor" else ()))
-        }
