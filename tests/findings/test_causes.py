@@ -5,19 +5,11 @@ import pytest
 from coordinator.findings import verdict
 from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, Wait
 from tests.support.profiles import call, frame, task
-from tests.support.timelines import DRIVER, blocked, gets, job, runs, thread
+from tests.support.timelines import DRIVER, blocked, causes, gets, job, runs, thread
 
 A = task(1, "a")
 REMOTE = frame("RemoteFunction._remote", "ray/remote_function.py", kind="ray")
 PICKLE = frame("SerializationContext.serialize", "ray/_private/serialization.py", kind="ray")
-
-
-def causes(made):
-    return [
-        (each.kind, each.vertex, each.frame.partition(" (")[0])
-        for each in made.findings
-        if each.kind != "hotspot"
-    ]
 
 
 def fan_out(*stacks):

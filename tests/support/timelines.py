@@ -75,3 +75,11 @@ def critical_shares(made, **options):
         for path, seconds in shares.items()
         if seconds > 0.005 * made.seconds
     }
+
+
+def causes(made):
+    return [
+        (each.kind, each.vertex, each.frame.partition(" (")[0])
+        for each in made.findings
+        if each.kind != "hotspot"
+    ]

@@ -1,5 +1,6 @@
 """Jobs that use Ray in one of the ways that its manual warns of."""
 
+import itertools
 import time
 
 import numpy as np
@@ -127,3 +128,55 @@ def more_native_threads_than_cores():
     yield
     while True:
         ray.get([each.solve.remote() for each in solvers])
+
+
+@ray.remote
+def row_sum(matrix, row):
+    time.sleep(0.01)
+    return float(matrix[row].sum())
+
+
+@case("overhead", "a_large_array_by_value", has_fix=True)
+def a_large_array_by_value(fixed=False):
+    matrix = np.ones((2500, 1000))
+    argument = ray.put(matrix) if fixed else matrix
+    while True:
+        ray.get([row_sum.remote(argument, row) for row in range(4)])
+        yield
+
+
+@case("overhead", "a_function_is_defined_anew_in_the_loop")
+def a_function_is_defined_anew_in_the_loop():
+    weights = {number: str(number) for number in range(40_000)}
+    for epoch in itertools.count():
+
+        @ray.remote
+        def evaluate(epoch=epoch):
+            return len(weights) + epoch
+
+        ray.get(evaluate.remote())
+        yield
+
+
+@ray.remote(max_calls=1)
+def render():
+    time.sleep(0.1)
+
+
+@case("overhead", "each_task_ends_its_worker", seconds=6)
+def each_task_ends_its_worker():
+    while True:
+        ray.get(render.remote())
+        yield
+
+
+@ray.remote
+def ingest_folder(files):
+    for number in range(files):
+        ray.get(thumbnail.remote(number))
+
+
+@case("low_parallelism", "ingest_folder", settle=2)
+def a_get_in_the_loop_of_a_task():
+    yield
+    ray.get(ingest_folder.remote(1000))

@@ -1,0 +1,153 @@
+"""Each fault beside the healthy job that looks most like it."""
+
+import pytest
+
+from rayflame_workers.protocol import AWAITING, HOLDS_GIL, IN_LOOP, ON_CPU, Wait
+from tests.support.profiles import call, frame, task
+from tests.support.timelines import DRIVER, GET, blocked, causes, gets, job, runs, thread
+
+REDUCE = frame("all_reduce", "torch/distributed/distributed_c10d.py", kind="library")
+BARRIER = frame("barrier", "torch/distributed/distributed_c10d.py", kind="library")
+REPORT = frame("report", "ray/train/v2/api/train_fn_utils.py", kind="ray")
+NEXT_BATCH = frame("DataIterator.iter_batches", "ray/data/iterator.py", kind="ray")
+
+
+def rank(number, *spans):
+    return thread(call(number, None, "train", label=f"rank {number}", kind="train"), *spans)
+
+
+@pytest.mark.parametrize(
+    ("other", "found"),
+    [
+        (blocked(0, 5, "train", BARRIER, kind="lock"), [("deadlock", "train", "train")]),
+        (
+            blocked(0, 5, "train", REPORT, GET, kind="tasks", tasks=("0" * 48,)),
+            [("deadlock", "train", "train")],
+        ),
+        (blocked(0, 5, "train", REPORT, kind="socket"), [("stuck", "train", "train")]),
+        (blocked(0, 5, "train", REDUCE, kind="lock"), [("bottleneck", "train", "train")]),
+    ],
+    ids=["another collective", "a report", "an upload", "the same collective"],
+)
+def test_ranks_are_deadlocked_only_where_each_waits_for_the_others(other, found):
+    made = job(rank(0, other), *(rank(n, blocked(0, 5, "train", REDUCE, kind="lock")) for n in (1, 2)))
+    assert causes(made) == found
+    assert made.findings[0].subtask == (None if found[0][0] == "bottleneck" else 0)
+
+
+@pytest.mark.parametrize(("kind", "kinds"), [("socket", ["bottleneck"]), ("sleep", [])])
+def test_many_that_stand_still_together_are_held_only_by_something_outside(kind, kinds):
+    tasks = [task(n, "fetch") for n in range(4)]
+    made = job(
+        thread(DRIVER, gets(0, 5, "main", *tasks)),
+        *(thread(each, blocked(0, 5, "fetch", kind=kind)) for each in tasks),
+    )
+    assert [each for each, _, _ in causes(made)] == kinds
+
+
+def test_the_last_one_left_is_named_with_its_finished_peers():
+    calls = [call(n, vertex="Parser.parse") for n in range(6)]
+    made = job(thread(DRIVER, gets(0, 5, "main", *calls)), thread(calls[1], runs(0, 5, "parse")))
+    assert causes(made) == [("straggler", "Parser.parse", "parse")]
+    assert (
+        "is the last one left: it has run for 5.0 s, and 5 others have finished" in made.findings[0].message
+    )
+
+
+def test_a_driver_that_works_between_waves_of_tasks_is_the_bottleneck():
+    waves = [[task(4 * wave + n, "map") for n in range(4)] for wave in range(10)]
+    driver = [
+        span
+        for at, wave in enumerate(waves)
+        for span in (
+            gets(at / 2, at / 2 + 0.15, "main", *wave),
+            runs(at / 2 + 0.15, at / 2 + 0.5, "main", "merge"),
+        )
+    ]
+    tasks = (
+        thread(each, runs(at / 2, at / 2 + 0.15, "map")) for at, wave in enumerate(waves) for each in wave
+    )
+    assert causes(job(thread(DRIVER, *driver), *tasks)) == [("bottleneck", "(driver)", "merge")]
+
+
+def test_a_pool_that_never_rests_limits_a_pipeline_however_far_another_operator_runs_ahead():
+    made = job(
+        thread(DRIVER, blocked(0, 5, "main", NEXT_BATCH)),
+        thread(call(9, vertex="Embed", kind="data"), runs(0, 5, "embed")),
+        *(thread(task(n, "Read")._replace(kind="data"), runs(0, 5, "read")) for n in range(3)),
+    )
+    assert causes(made) == [("bottleneck", "Embed", "embed")]
+    assert "its pool of 1 actor never rests" in made.findings[0].message
+
+
+@pytest.mark.parametrize(("actors", "kinds"), [(range(5), ["overhead"]), ([0] * 5, [])])
+def test_a_new_worker_for_each_call_is_overhead(actors, kinds):
+    calls = [call(actor, at, "Model.run") for at, actor in enumerate(actors)]
+    made = job(
+        thread(DRIVER, *(gets(at, at + 1, "main", each) for at, each in enumerate(calls))),
+        *(thread(each, runs(at + 0.8, at + 1, "run")) for at, each in enumerate(calls)),
+    )
+    assert [kind for kind, _, _ in causes(made)] == kinds
+    assert not kinds or "starting workers" in made.findings[0].message
+
+
+@pytest.mark.parametrize(("starts", "kinds"), [([2], []), ([0.5, 2, 3.5], ["bottleneck"])])
+def test_one_collection_is_no_bottleneck(starts, kinds):
+    work, spans, at = task(1, "a"), [], 0
+    for start in starts:
+        end = start + 1.5 / len(starts)
+        spans += [runs(at, start, "b"), runs(start, end, "b", state=ON_CPU | HOLDS_GIL, wait=Wait("gc"))]
+        at = end
+    made = job(thread(work, *spans, runs(at, 5, "b")))
+    assert [kind for kind, _, _ in causes(made)] == kinds
+
+
+@pytest.mark.parametrize(
+    ("function", "found"), [("episode", [("stuck", "Engine.play", "tool")]), ("beat", [])]
+)
+def test_a_coroutine_that_stands_still_is_lost_only_among_others_like_it(function, found):
+    others = [runs(0, 5, "episode", "generate", state=AWAITING) for _ in range(8)]
+    made = job(
+        thread(call(0, vertex="Engine.play"), runs(0, 5, function, "tool", state=AWAITING), *others, tid=0)
+    )
+    assert causes(made) == found
+
+
+def test_a_call_that_gathers_passes_its_time_on_to_its_coroutines():
+    play = call(0, vertex="Engine.play")
+    spans = (
+        runs(0, 5, "play", state=AWAITING, wait=Wait("coroutines")),
+        runs(0, 5, "episode", "tool", state=AWAITING),
+    )
+    made = job(thread(DRIVER, gets(0, 5, "main", play)), thread(play, *spans, tid=0))
+    assert causes(made) == [("bottleneck", "Engine.play", "tool")]
+    assert made.findings[0].figures["share"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("blocks", "kinds"), [([(2, 2.4)], ["blocked_event_loop"]), ([(n, n + 0.1) for n in range(4)], [])]
+)
+def test_one_long_block_counts_though_it_is_rare_and_a_few_short_ones_do_not(blocks, kinds):
+    def request(number, *span, **options):
+        return thread(call(0, number, "Api", kind="serve"), runs(*span, **options), tid=7)
+
+    made = job(
+        *(request(n, n / 4, n / 4 + 0.2, "handle", state=AWAITING) for n in range(19)),
+        *(request(50 + n, *times, "handle", "fetch", state=IN_LOOP) for n, times in enumerate(blocks)),
+    )
+    assert [kind for kind, _, _ in causes(made)] == kinds
+
+
+@pytest.mark.parametrize(
+    "stack",
+    [
+        [frame("Server.serve", "uvicorn/server.py", kind="library")],
+        [frame("AioServer._request_call", "server.pyx.pxi")],
+        [
+            frame("run", "ray/serve/_private/controller.py", kind="ray"),
+            frame("copy", "pydantic/main.py", kind="library"),
+        ],
+    ],
+)
+def test_what_ray_runs_for_itself_is_not_the_users_work(stack):
+    assert job(thread(call(0, vertex="Proxy.run"), runs(0, 5, *stack))).findings == []
