@@ -85,5 +85,9 @@ export const api = {
     return act("DELETE", profilePath(id) + query, `${profilePath(id)}/stop${query}`);
   },
   dump: (fields) => act("POST", "dump", "dump", fields),
+  timeline: (fields) => get(`timeline?${pairs(fields)}`),
+  lookBack: (fields) => get(`look_back?${pairs(fields)}`),
+  watch: () => act("POST", "watch", "watch/start"),
+  unwatch: () => act("DELETE", "watch", "watch/stop"),
   earlierDump: (id) => get(`dumps/${encodeURIComponent(id)}`),
 };

@@ -14,10 +14,7 @@ const TOKEN_HINT =
 let refusal = null;
 
 async function logIn(proof) {
-  refusal = await api.logIn(proof).then(
-    () => null,
-    complaint,
-  );
+  refusal = await api.logIn(proof).then(() => null, complaint);
 }
 
 export function codeScreen() {
@@ -49,9 +46,18 @@ export function loginScreen() {
     "form.card.login",
     { onsubmit, method: "post" },
     h("h1", "Log in"),
-    h("p", sentence("Open the link that `rayflame serve` prints. Each link logs in one browser, and each run prints a new one.")),
+    h(
+      "p",
+      sentence(
+        "Open the link that `rayflame serve` prints. Each link logs in one browser, and each run prints a new one.",
+      ),
+    ),
     alertBar(refusal),
-    h("label", "Or paste the cluster's token", h("input", { name: "token", type: "password", required: true, autofocus: true })),
+    h(
+      "label",
+      "Or paste the cluster's token",
+      h("input", { name: "token", type: "password", required: true, autofocus: true }),
+    ),
     h("button.primary", "Log in"),
     h("p.muted", sentence(TOKEN_HINT)),
   );

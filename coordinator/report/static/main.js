@@ -12,10 +12,11 @@ import { drawWith } from "./redraw.js";
 import { dropUnwanted, resource } from "./resources.js";
 import { isExport } from "./sources.js";
 import { isDark, toggleTheme } from "./theme.js";
+import { watchScreen } from "./watch_screen.js";
 import { alertBar, button, whenLoaded } from "./widgets.js";
 
-const place = () => (isExport || state.profile ? "profile" : isOn("dump") ? "dump" : "home");
-const SCREENS = { profile: profileScreen, dump: dumpScreen, home: homeScreen };
+const place = () => (isExport || state.profile ? "profile" : (["dump", "timeline"].find(isOn) ?? "home"));
+const SCREENS = { profile: profileScreen, dump: dumpScreen, timeline: watchScreen, home: homeScreen };
 
 function screen() {
   if (isExport) return profileScreen();
@@ -38,14 +39,18 @@ function outageNotice() {
 }
 
 function topBar() {
-  const name = [h("span.logo"), "rayflame"];
+  const name = [h("span.logo"), h("span.word", "rayflame")];
   const entry = (view, own, text) => link(view, { "aria-current": place() === own && "page" }, text);
-  const entries = [entry({}, "home", "Running now"), entry({ dump: 1 }, "dump", "Thread dump")];
+  const entries = [
+    entry({}, "home", "Running now"),
+    entry({ dump: 1 }, "dump", "Thread dump"),
+    entry({ timeline: 1 }, "timeline", "Timeline"),
+  ];
   const dashboard = { href: dashboardUrl(), target: "_top", rel: "noreferrer" };
   const themeLabel = `Switch to the ${isDark() ? "light" : "dark"} theme`;
   return h(
     "header.top",
-    isExport ? h("span.brand", name) : link({}, { class: "brand" }, name),
+    isExport ? h("span.brand", name) : link({}, { class: "brand", "aria-label": "rayflame" }, name),
     !isExport && !session.needsLogin && h("nav", { "aria-label": "Screens" }, entries),
     h("span.grow"),
     Boolean(dashboardUrl()) && h("a.muted", dashboard, "Ray dashboard ↗"),

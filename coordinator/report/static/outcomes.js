@@ -3,7 +3,7 @@
 import { integer, words } from "./format.js";
 import { badge } from "./widgets.js";
 
-const TONES = { running: "info", finished: "good", cancelled: "", unknown: "" };
+const TONES = { running: "info", finished: "good", ended: "", cancelled: "", unknown: "" };
 
 export const toneOf = ({ outcome }) => TONES[outcome] ?? "bad";
 export const hasFailed = (attempt) => toneOf(attempt) === "bad";

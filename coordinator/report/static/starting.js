@@ -27,30 +27,37 @@ let failure = null;
 /** The rounds that this page has asked for, and has not left. */
 export const joined = new Set();
 
-const forbidden = () => session.through_dashboard && !session.get_starts_sampling;
+export const forbidden = () => session.through_dashboard && !session.get_starts_sampling;
 
-async function start(label, target) {
-  [starting, failure] = [label, null];
-  redraw();
+/** A button whose request takes a moment. One is on its way at a time, and `startNotices` has its failure. */
+export function actionButton(text, action, { disabled, ...props }) {
+  const label = props["aria-label"] ?? text;
+  const run = async () => {
+    [starting, failure] = [label, null];
+    redraw();
+    await action().catch((error) => (failure = { message: complaint(error), view: state }));
+    starting = null;
+    scrollTo(0, 0);
+    redraw();
+  };
+  return button(text, run, {
+    ...props,
+    "aria-busy": starting === label,
+    disabled: disabled || Boolean(starting),
+  });
+}
+
+async function start(target) {
   const interval = Number(options.interval);
   const max = Math.round(options.window / interval);
-  try {
-    const { id } = await api.start({ ...target, max, interval, ...(options.native && { native: true }) });
-    joined.add(id);
-    go({ profile: id });
-  } catch (error) {
-    failure = { message: complaint(error), view: state };
-  }
-  starting = null;
-  scrollTo(0, 0);
-  redraw();
+  const { id } = await api.start({ ...target, max, interval, ...(options.native && { native: true }) });
+  joined.add(id);
+  go({ profile: id });
 }
 
 export function profileButton(subject, target, text = "Profile", kind = "accent") {
-  const label = `Profile ${subject}`;
-  const disabled = Boolean(starting) || forbidden();
-  const props = { class: kind, "aria-label": label, "aria-busy": starting === label, disabled };
-  return button(text, () => start(label, target), { ...props, title: forbidden() && GET_IS_OFF });
+  const props = { class: kind, "aria-label": `Profile ${subject}`, disabled: forbidden() };
+  return actionButton(text, () => start(target), { ...props, title: forbidden() && GET_IS_OFF });
 }
 
 export function targetActions(subject, target) {

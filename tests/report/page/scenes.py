@@ -174,3 +174,46 @@ def targets():
         "complete": True,
         "missing": [],
     }
+
+
+HOUR_START = 1_700_000_000
+
+
+def timeline():
+    """An hour, whose first tenth was not watched. `etl.py` has ended, and `train.py` has stalled twice."""
+
+    def job(job_id, name, threads, stretch, stalls=()):
+        present = [threads * (step in stretch) for step in range(300)]
+        on_cpu = [each * (0.6 + step % 7 / 20) * (step not in stalls) for step, each in enumerate(present)]
+        return {"job_id": job_id, "name": name, "present": present, "on_cpu": on_cpu}
+
+    def incident(started, ended, message, profile_id):
+        times = {"started": HOUR_START + started, "ended": ended and HOUR_START + ended}
+        return {
+            "id": str(started),
+            "kind": "stall",
+            "job_id": JOB,
+            "message": message,
+            "profile_id": profile_id,
+            **times,
+        }
+
+    watch = {"watching": True, "interval": 0.1, "job_id": None, "notifies": False, "problems": []}
+    return {
+        "start": HOUR_START,
+        "end": HOUR_START + 3600,
+        "step": 12,
+        "jobs": [
+            job("02000000", "python etl.py", 32, range(30, 140)),
+            job(JOB, "python train.py", 8, range(30, 300), [*range(150, 160), *range(270, 300)]),
+        ],
+        "gaps": [
+            {"start": HOUR_START, "end": HOUR_START + 360, "cause": "not_watched", "node_id": None},
+            {"start": HOUR_START + 900, "end": HOUR_START + 990, "cause": "agent_lost", "node_id": NODE},
+        ],
+        "incidents": [
+            incident(3240, None, "Rank 2 stands in `checkpoint`.", "1" * 16),
+            incident(1800, 1920, "Rank 5 stood in `<b>load</b>`.", None),
+        ],
+        "watch": {**watch, "since": HOUR_START + 360, "stored_bytes": 5 * 2**20, "oldest": HOUR_START + 360},
+    }

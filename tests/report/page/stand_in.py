@@ -30,6 +30,7 @@ class StandIn:
     def __init__(self):
         self.session = {"through_dashboard": False, "get_starts_sampling": False, "dashboard_url": None}
         self.targets = scenes.targets()
+        self.timeline = scenes.timeline()
         self.dump = scenes.snapshot()
         self.profiles = {}  # id -> (status, profile)
         self.token = None
@@ -71,11 +72,17 @@ class StandIn:
         if route in self.failures:
             failure = self.failures[route]
             return _answer_of_another(request, failure) if isinstance(failure, int) else refusal(*failure)
-        if method != "GET" or route.endswith(("start", "stop", "dump")):
+        if method != "GET" or route.endswith(("start", "stop", "dump", "look_back")):
             self.actions.append((method, route, fields))
         match method, route.split("/"):
-            case _, ["session" | "targets" as name]:
+            case _, ["session" | "targets" | "timeline" as name]:
                 return web.json_response(getattr(self, name))
+            case _, ["watch", *_]:
+                self.timeline["watch"]["watching"] = method == "POST" or route.endswith("start")
+                return web.json_response(self.timeline["watch"])
+            case _, ["look_back"]:
+                self.put(scenes.shards(), id=fields["since"])
+                return web.json_response(self.profiles[fields["since"]][0])
             case _, ["dump"]:
                 name = str(len(self.actions))
                 return web.Response(body=self.dumps.setdefault(name, queries.dump(self.dump, name)))

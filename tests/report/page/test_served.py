@@ -213,6 +213,7 @@ def test_on_a_phone_no_tab_or_button_is_out_of_view(page, server):
         (server.url, "Profile shard"),
         (server.put(scenes.training()), "Awaiting"),
         (f"{server.url}#dump=1", "Take another"),
+        (f"{server.url}#timeline=1&since=1&until=9&job={JOB}", "Compare with another range"),
     ]
     for url, button in screens:
         page.goto(url)
