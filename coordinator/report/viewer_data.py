@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from coordinator.findings import find
+from coordinator.findings import find, verdict
 from coordinator.profile.columns import Array, Columns
 from coordinator.profile.flame import PRUNED_MARK
 from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Vertex
@@ -63,6 +63,7 @@ def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
         "slot_seconds": SLOT_SECONDS,
         "views": VIEWS,
         "pruned": is_pruned and {"min_share": _MIN_SHARE, "mark": PRUNED_MARK.name},
+        "verdict": verdict(profile, findings),
         "findings": [described(each, links) for each in findings],
         "problems": [problem._asdict() for problem in profile.problems],
         **wait_parts(profile, findings, links),

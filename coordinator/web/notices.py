@@ -8,7 +8,7 @@ from aiohttp import web
 
 _HEADERS = {
     "Cache-Control": "no-store",
-    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
+    "Content-Security-Policy": "default-src 'self'; style-src 'unsafe-inline'",
 }
 
 

@@ -29,7 +29,11 @@ export function dumpScreen() {
       h("div.grow", h("h1", "Thread dump"), h("p.muted", dump ? moment(dump.taken) : "\u00a0")),
       subject ? chip(`Only ${subjectName(subject, dump)}`, everything) : muted("The whole cluster"),
       button("Download", () => download(dump), { disabled: !dump }),
-      button("Take another", again, { class: "primary", "aria-busy": source.loading, disabled: !state.taken }),
+      button("Take another", again, {
+        class: "primary",
+        "aria-busy": source.loading,
+        disabled: !state.taken,
+      }),
     ),
     whenLoaded(source, "the thread dump", content),
   ];
@@ -68,13 +72,13 @@ function content({ states, problems, groups, page }) {
     findingList(page.findings),
     h(
       "section.card.summary",
-      { "aria-label": "Summary" },
+      { "aria-label": "Summary", class: !page.findings.length && "answer" },
       h("p", sentence(page.opening)),
       h("span.legend", counts),
     ),
     problemList(problems),
     waitGraph(page.waits),
-    pendingList(page.pending),
+    pendingList(page.pending, page.findings),
     h(
       "div.named.wraps",
       searchBox("Search threads and frames"),

@@ -7,7 +7,14 @@ import { redraw } from "./redraw.js";
 import { badge, button, sentence } from "./widgets.js";
 
 const FIRST_FEW = 3;
-const TONES = { straggler: "bad", stuck: "bad", deadlock: "bad", unschedulable: "bad", hotspot: "" };
+const TONES = {
+  straggler: "bad",
+  stuck: "bad",
+  deadlock: "bad",
+  unschedulable: "bad",
+  hotspot: "",
+  verdict: "info",
+};
 const unfolded = new Set();
 
 export function firstFew(name, items, draw, heading = null) {
@@ -30,14 +37,20 @@ export function firstFew(name, items, draw, heading = null) {
   );
 }
 
-export function findingList(findings) {
-  return findings.length > 0 && firstFew("Findings", findings, findingRow);
+/** The answer comes first, and largest. `verdict` is the answer where no finding says what to change. */
+export function findingList(findings, verdict = "") {
+  const all = verdict ? [{ kind: "verdict", message: verdict }, ...findings] : findings;
+  return all.length > 0 && firstFew("Findings", all, (finding) => findingRow(finding, finding === all[0]));
 }
 
-function findingRow({ kind, message, place }) {
+function findingRow({ kind, message, place }, isAnswer) {
   const parts = [h("span", badge(words(kind), TONES[kind] ?? "warn")), h("span", sentence(message))];
-  if (!place) return h("div.lead", parts);
-  return placeLink(place, { class: "lead" }, parts, h("span.muted", { "aria-hidden": true }, "→"));
+  const props = { class: isAnswer ? "lead answer" : "lead" };
+  if (!place) return h("div", props, parts);
+  const onward = isAnswer
+    ? h("span.button", place.frame ? "Show the line" : "Show it")
+    : h("span.muted", { "aria-hidden": true }, "→");
+  return placeLink(place, props, parts, onward);
 }
 
 export function problemList(problems) {

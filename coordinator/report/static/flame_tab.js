@@ -6,6 +6,7 @@ import { h } from "./dom.js";
 import { flameGraph } from "./flame_graph.js";
 import { matcher, micros, percent } from "./format.js";
 import { framePanel } from "./frame_panel.js";
+import { glossaryLink } from "./glossary.js";
 import { memo } from "./redraw.js";
 import { rayFramesOption } from "./sample_controls.js";
 import { buildTree } from "./tree.js";
@@ -35,7 +36,7 @@ export function flameTab(selection) {
       "div.toolbar",
       searchBox("Search frames", () => search && selectNextMatch(search, frame)),
       h("span.matched", { role: "status" }, search && matchedShare(search, weights)),
-      h("span.grow"),
+      search ? h("span.grow") : howToRead(tree),
       Boolean(callers) && chip(`Callers of ${callers.func}`, { callers: null, zoom: null }),
       Boolean(zoom.parent) && button("Reset zoom", () => change({ zoom: null })),
       checkbox("Inverted", tree.step < 0, invert, "Start at the innermost frames, with their callers below"),
@@ -52,6 +53,12 @@ export function flameTab(selection) {
     ),
     framePanel(selection),
   ];
+}
+
+function howToRead({ step }) {
+  const below = step > 0 ? "what it calls" : "its callers";
+  const text = `Each bar is a function, with ${below} below. Wider means more time. `;
+  return h("p.grow.muted.small.primer", text, glossaryLink({}, "Glossary"));
 }
 
 /** Steps through the matching functions, widest first. */

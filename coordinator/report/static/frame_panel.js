@@ -42,9 +42,9 @@ function selectedFrame(selection) {
         button("×", () => change({ frame: null }), { class: "quiet", "aria-label": "Deselect the frame" }),
       ),
     ),
+    hotLines(times.lines, frame, times.total),
     figures({ ...times, before: baselineTime(before, frame) }, weights, before),
     h("p.muted.small", wholeOfShares(selection), wholeOfFinding(selection)),
-    hotLines(times.lines, frame, times.total),
     waitsIn(selection, times),
   );
 }

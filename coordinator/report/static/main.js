@@ -5,6 +5,7 @@ import { api, session } from "./api.js";
 import { dashboardUrl } from "./dashboard.js";
 import { h, patch } from "./dom.js";
 import { dumpScreen } from "./dump_screen.js";
+import { glossaryLink, glossaryScreen } from "./glossary.js";
 import { homeScreen } from "./home_screen.js";
 import { codeScreen, loginScreen } from "./login_screen.js";
 import { profileScreen } from "./profile_screen.js";
@@ -19,6 +20,7 @@ const place = () => (isExport || state.profile ? "profile" : (["dump", "timeline
 const SCREENS = { profile: profileScreen, dump: dumpScreen, timeline: watchScreen, home: homeScreen };
 
 function screen() {
+  if (isOn("glossary")) return glossaryScreen();
   if (isExport) return profileScreen();
   if (state.code) return codeScreen();
   if (session.needsLogin) return loginScreen();
@@ -53,6 +55,10 @@ function topBar() {
     isExport ? h("span.brand", name) : link({}, { class: "brand", "aria-label": "rayflame" }, name),
     !isExport && !session.needsLogin && h("nav", { "aria-label": "Screens" }, entries),
     h("span.grow"),
+    glossaryLink({ class: "help", "aria-label": "Glossary" }, [
+      h("span.long", "Glossary"),
+      h("span.short", "?"),
+    ]),
     Boolean(dashboardUrl()) && h("a.muted", dashboard, "Ray dashboard ↗"),
     button(h("span.half-moon"), toggleTheme, { class: "quiet", "aria-label": themeLabel, title: themeLabel }),
   );

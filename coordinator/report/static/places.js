@@ -11,8 +11,10 @@ export function placeLink(place, props, ...children) {
   return link({ ...kept, against, ...place }, { ...props, onfollow: reveal }, children);
 }
 
+/** The graph, and then as much less of it as it takes to see the frame's lines. */
 function reveal() {
-  requestAnimationFrame(() =>
-    document.querySelector(".flame, article")?.scrollIntoView({ block: "nearest" }),
-  );
+  requestAnimationFrame(() => {
+    for (const part of [".flame, article", ".panel [aria-label='Hot lines']"])
+      document.querySelector(part)?.scrollIntoView({ block: "nearest" });
+  });
 }

@@ -44,10 +44,10 @@ export function profileScreen() {
     profileHeading(status, profile),
     status.state === "failed" &&
       h("div.card", { role: "alert" }, empty("This profile failed", status.message)),
-    profile && findingList(profile.findings),
+    profile && findingList(profile.findings, profile.verdict),
     profile && problemList(profile.problems),
     profile && waitGraph(profile.waits),
-    profile && pendingList(profile.pending),
+    profile && pendingList(profile.pending, profile.findings),
     profile?.rows.length ? workspace(status, profile) : nothingYet(status, profile),
   ]);
 }

@@ -13,6 +13,8 @@ const ARROWS = {
   inferred: "A dashed arrow is inferred: no reference names its target.",
 };
 
+const ABOUT_PENDING = ["deadlock", "unschedulable"];
+
 const layoutOf = memo(({ boxes, edges }) => layOutWaits(boxes.length, edges));
 
 export function waitGraph(waits) {
@@ -75,7 +77,7 @@ function waitBox(box, { left, top }, awaited) {
   return h("li", { style }, place ? placeLink(place, props, lines) : h("div", props, lines));
 }
 
-export function pendingList(pending) {
+export function pendingList(pending, findings) {
   const holder = ({ title: name, place }) =>
     place ? placeLink(place, { class: "holder" }, name) : h("span.holder", name);
   const row = ({ reason, message, stuck, holders }) =>
@@ -88,5 +90,16 @@ export function pendingList(pending) {
         holders.length > 0 && h("span.holders.small", muted("Held by"), holders.map(holder)),
       ),
     );
-  return pending.length > 0 && firstFew("Pending work", pending, row, h("h2", "Work that has not started"));
+  // A queue is usual, and work that is stuck is mostly named by a finding already.
+  const isNews =
+    pending.some(({ stuck }) => stuck) && !findings.some(({ kind }) => ABOUT_PENDING.includes(kind));
+  return (
+    pending.length > 0 &&
+    h(
+      "details.card.waits",
+      { open: isNews && "" },
+      h("summary", h("h2", "Work that has not started")),
+      firstFew("Pending work", pending, row),
+    )
+  );
 }

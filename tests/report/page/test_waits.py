@@ -56,6 +56,7 @@ def test_a_cycle_is_marked_and_each_box_leads_to_its_stack(page, show):
 def test_work_that_cannot_start_leads_to_its_waiter_and_its_holders(page, show):
     show(scenes.starved())
     pending = page.get_by_role("region", name="Pending work")
+    page.get_by_text("Work that has not started").click()
     expect(pending).to_contain_text("Resources taken8 featurize tasks cannot start")
     expect(box(page, "featurize cannot start")).to_contain_text("Waits for Holder (idle)")
     pending.get_by_role("link", name="Holder (idle)").click()
@@ -75,5 +76,6 @@ def test_a_dump_has_its_findings_and_waits_and_they_lead_to_its_stacks(page, ser
         link.click()
         expect(stacks.locator(".hit")).to_contain_text([function])
         expect(stacks).to_have_count(1)
+    page.get_by_text("Work that has not started").click()
     expect(page.get_by_role("region", name="Pending work")).to_contain_text("is queued at its actor")
     assert len(server.actions) == 1
