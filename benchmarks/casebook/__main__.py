@@ -1,6 +1,8 @@
 """Runs the casebook on a cluster of two nodes, or judges the profiles that an earlier run saved.
 
 python -m benchmarks.casebook [--busy] [--savings] [--save FOLDER | --saved FOLDER] [NAME...]
+
+A name is that of a case, or of a module in `jobs`.
 """
 
 import argparse
@@ -65,11 +67,12 @@ def main() -> int:
     parser.add_argument("--saved", type=Path)
     parser.add_argument("names", nargs="*")
     options, known = parser.parse_args(), all_cases()
-    if unknown := set(options.names) - set(known):
+    if unknown := set(options.names) - {name for each in known.values() for name in each.names}:
         parser.error(f"No such case: {', '.join(unknown)}. There are: {', '.join(known)}")
     report, savings, errors = Report(), {}, []
     wrong: dict[bool, list[bool]] = {True: [], False: []}  # by whether the job has a fault
-    for each, profile in profiles([known[name] for name in options.names or known], options, savings):
+    cases = [each for each in known.values() if not options.names or each.names & set(options.names)]
+    for each, profile in profiles(cases, options, savings):
         mistake = each.mistake(profile, options.busy)
         wrong[bool(each.kinds)].append(bool(mistake))
         print(f"{'WRONG' if mistake else 'right'}  {each.name}  {mistake}".rstrip(), flush=True)

@@ -32,6 +32,10 @@ class Case:
     def name(self) -> str:
         return self.job.__name__
 
+    @property
+    def names(self) -> set[str]:
+        return {self.name, self.job.__module__.rpartition(".")[2]}
+
     def mistake(self, profile: Profile, is_busy: bool = False) -> str:
         """Empty if the answer is right."""
         if not self.kinds:

@@ -10,6 +10,8 @@ from coordinator.client.service import decode
 from coordinator.report import queries
 from coordinator.request.messages import ProfileCluster, ProfileTask
 from tests.head.scenes import attempts, causes, samples
+from tests.support.simulated.gcs import task_event
+from tests.support.simulated.world import EPOCH
 
 
 def everywhere(world):
@@ -156,6 +158,13 @@ async def test_a_draining_node_is_sampled_if_its_agent_is_there_and_else_says_wh
     profile = await world.profile(ProfileCluster())
     assert samples(profile, *tasks) == [100, 100, 0] and len(world.agents) == 3
     assert [(each.cause, each.node_id) for each in profile.problems] == [("node_draining", world.node_ids[2])]
+
+
+async def test_a_task_on_an_unread_node_is_not_called_pending_because_its_record_lags(world):
+    task = world.run("work", 1, ago=5, recorded=False)
+    world.gcs.record(task_event(task.id, "work", node_id=task.node_id, SUBMITTED_TO_WORKER=EPOCH))
+    world.drain(1)
+    assert causes(await world.profile(ProfileTask(task.id, 1))) == ["node_draining"]
 
 
 @pytest.mark.parametrize("seed", range(20))

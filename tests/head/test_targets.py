@@ -9,7 +9,7 @@ from coordinator.client.service import decode
 from coordinator.report import queries
 from coordinator.request.messages import ProfileCluster, ProfileExecutor, ProfileTask
 from tests.head.scenes import attempts, causes, samples
-from tests.support.simulated.world import JOB
+from tests.support.simulated.world import JOB, JOB_END
 
 
 async def test_only_nodes_with_work_get_agents(world):
@@ -55,6 +55,16 @@ async def test_the_end_of_the_job_closes_the_round_and_is_no_crash(world, kind):
     (problem,) = profile.problems
     assert problem.cause == "job_ended" and problem.message.startswith("The job has ended")
     assert profile.seconds < 8
+
+
+async def test_a_worker_that_outlasts_its_job_by_a_moment_ended_with_it(world):
+    task = world.run("work", ago=5)
+    worker = world.gcs.workers[task.work.worker_id]
+    worker.job_id = b""  # so that the job's end spares it
+    world.after(3, world.end_job)
+    world.after(4.5, world.end_worker, task.work.worker_id, JOB_END)
+    profile = await world.profile(ProfileCluster(1200, job_id=JOB))
+    assert attempts(profile)[task.id].outcome == "job_ended" and profile.seconds < 4.5
 
 
 async def test_a_crash_just_before_the_end_of_the_job_is_still_a_crash(world):

@@ -85,7 +85,7 @@ class Conclusion:
         try:
             nodes = await self._settled_nodes(gaps) if gaps else nodes
             problems += [] if self._round.plan.dump else await self._settle_outcomes(profile, gaps)
-            problems += self._about_the_target(profile)
+            problems += self._about_the_target(profile, gaps)
             if not (problems or gaps):
                 problems += await asyncio.to_thread(
                     remarks.on_emptiness, shop.cluster, self._round.plan, profile
@@ -142,7 +142,7 @@ class Conclusion:
         silent = self._round.silent.difference(*unheard)
         outcomes = Outcomes(logbook, profile, frozenset().union(*running.values()), silent, shop.epoch)
         deadline = shop.clock() + SETTLE_SECONDS
-        await asyncio.to_thread(outcomes.read)
+        await asyncio.to_thread(outcomes.read, self._watch.ended_jobs)
         while outcomes.unsettled and shop.clock() < deadline:
             # Many are dear to look up, and one flush brings nearly all of them.
             await asyncio.sleep(
@@ -153,10 +153,11 @@ class Conclusion:
         problems = await asyncio.to_thread(logbook.add_finished_siblings, profile.vertices.values())
         return outcomes.problems() + problems + ([remarks.RECORDS_CUT] if logbook.bulk.was_cut else [])
 
-    def _about_the_target(self, profile: ProfileData) -> list[Problem]:
+    def _about_the_target(self, profile: ProfileData, unread: Collection[str]) -> list[Problem]:
         vertices = profile.vertices.values() if self._round.plan.selection.task_ids else ()
         sampled = {a.task_id for vertex in vertices for subtask in vertex.subtasks for a in subtask.attempts}
-        return [*map(remarks.on_job_end, sorted(self._watch.ended_jobs)), *self._watch.problems(sampled)]
+        ends = map(remarks.on_job_end, sorted(self._watch.ended_jobs))
+        return [*ends, *self._watch.problems(sampled, unread)]
 
     def _is_whole(self, vertex: Vertex) -> bool:
         """Whether all its running subtasks are in the profile. Waits lead to only some of a vertex's."""

@@ -45,7 +45,7 @@ class Outcomes:
         self._explained: list[Attempt] = []
         self._deaths: dict[str, Problem] = {}  # of workers, where no attempt is known to have been cut off
 
-    def read(self) -> None:
+    def read(self, ended_jobs: Collection[str]) -> None:
         going: list[Attempt] = []
         gone: list[Attempt] = []
         known, sentence = self._logbook.running, SENTENCES["running"]
@@ -55,12 +55,18 @@ class Outcomes:
                 attempt.explanation = sentence
                 if key not in self._running or key in self._silent:
                     gone.append(attempt)
-                elif (record := known.get(attempt.task_id)) and _is_own(attempt, record):
+                elif (
+                    (record := known.get(attempt.task_id))
+                    and _is_own(attempt, record)
+                    and job_of(attempt.task_id) not in ended_jobs
+                ):
                     _copy_times(attempt, record)
                 else:
                     going.append(attempt)
         self._explained = going + gone
         self._explain(going, seen_running=True)
+        # A round closes with its job, a moment before Ray ends that job's workers.
+        gone += [each for each in going if each.started and job_of(each.task_id) in ended_jobs]
         # Serve sends no task events, so there is nothing to wait for.
         vertices = self._profile.vertices.values()
         serve_actors = {subtask.actor_id for v in vertices if v.kind == "serve" for subtask in v.subtasks}

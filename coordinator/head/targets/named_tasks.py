@@ -66,7 +66,10 @@ class NamedTasks:
         are_traced = all(each in self._latest or each in self._unknown for each in self._selection.task_ids)
         return set(node_ids) - self._hosts if are_traced else set()
 
-    def problems(self, sampled: Collection[str], ended_jobs: Collection[str]) -> list[Problem]:
+    def problems(
+        self, sampled: Collection[str], ended_jobs: Collection[str], unread: Collection[str]
+    ) -> list[Problem]:
+        """A record lags, so one that is placed on an `unread` node may be of a task that runs."""
         found = []
         for task_id in self._selection.task_ids:
             record = self._latest.get(task_id)
@@ -84,7 +87,7 @@ class NamedTasks:
             elif record and record.state == "PENDING" and job_of(task_id) in ended_jobs:
                 message = f"Task {task_id[:16]} had not started when its job ended."
                 found.append(Problem("not_started", message, task_id=task_id))
-            elif record and record.state == "PENDING":
+            elif record and record.state == "PENDING" and record.node_id not in unread:
                 message = (
                     f"Task {task_id[:16]} was pending for the whole window: it waits for resources or inputs."
                 )

@@ -85,9 +85,9 @@ class Watch:
         """Those of the nodes that only stood by for a named task, and never got one."""
         return self._named.bystanders(node_ids) - self._awaited_hosts if self._named else set()
 
-    def problems(self, sampled: Collection[str]) -> list[Problem]:
+    def problems(self, sampled: Collection[str], unread: Collection[str]) -> list[Problem]:
         """What there is to say about the target, once the tasks in `sampled` are all that was seen."""
-        named = self._named.problems(sampled, self.ended_jobs) if self._named else []
+        named = self._named.problems(sampled, self.ended_jobs, unread) if self._named else []
         return [self._exit, *named] if self._exit else named
 
     def _poll_executor(self, where: Whereabouts) -> None:
