@@ -14,7 +14,7 @@ import numpy as np
 
 from coordinator.profile.columns import Array
 from rayflame_workers.gauges import (
-    KEPT,
+    CLOSE_KEPT,
     NO_STACK,
     NUMBER_TYPE,
     POINT_WIDTH,
@@ -109,9 +109,9 @@ class Gauges:
         return replace(self, points=points, steps=_compacted_steps(self.settled(), slots))
 
     def settled(self) -> Array:
-        """The steps, each `KEPT` one cut down to what no later fall took back."""
+        """The steps, each kept one cut down to what no later fall took back."""
         steps = self.steps.copy()
-        kept = np.flatnonzero(steps[:, KIND] == KEPT)
+        kept = np.flatnonzero(steps[:, KIND] <= CLOSE_KEPT)
         levels = steps[kept, LEVEL] + (steps[kept, GAUGE].astype(np.int64) << 32)
         later = np.r_[np.minimum.accumulate(levels[::-1])[::-1][1:], 2**62]
         steps[kept, HEIGHT] = np.clip(later[: len(kept)] - levels, 0, steps[kept, HEIGHT])
@@ -124,6 +124,20 @@ class Gauges:
         """Of the gauges of one kind that have points."""
         sizes = np.diff(self._starts).tolist()
         return [at for at, gauge in enumerate(self.gauges) if gauge.kind == kind and sizes[at]]
+
+    def risen(self, kind: str, least: float) -> list[int]:
+        """Of the gauges of one kind that end at least so far above their lowest."""
+        used = np.flatnonzero(np.diff(self._starts))
+        if not len(used):
+            return []
+        rises = self.points[self._starts[used + 1] - 1, LAST] - np.minimum.reduceat(
+            self.points[:, LOW], self._starts[used]
+        )
+        return [
+            at
+            for at in used[rises >= least / UNIT_BYTES.get(kind, 1)].tolist()
+            if self.gauges[at].kind == kind
+        ]
 
     def points_of(self, number: int) -> Array:
         return self.points[self._starts[number] : self._starts[number + 1]]
@@ -206,7 +220,7 @@ def _firsts(keys: Array) -> Array:
 
 
 def _compacted_steps(steps: Array, slots: int) -> Array:
-    stays, kept = steps[:, HEIGHT] > 0, np.flatnonzero(steps[:, KIND] == KEPT)
+    stays, kept = steps[:, HEIGHT] > 0, np.flatnonzero(steps[:, KIND] <= CLOSE_KEPT)
     stays[kept[np.diff(steps[kept, GAUGE], append=-1) != 0]] = (
         True  # a last fall may reach into earlier segments
     )
@@ -215,7 +229,7 @@ def _compacted_steps(steps: Array, slots: int) -> Array:
         return steps
     steps[:, SLOT] -= steps[:, SLOT] % slots
     steps = steps[np.lexsort((steps[:, STACK], steps[:, KIND], steps[:, SLOT], steps[:, GAUGE]))]
-    bucket_firsts = _firsts(steps[:, [GAUGE, SLOT, KIND]])
+    bucket_firsts = _firsts(np.column_stack([steps[:, :STACK], steps[:, KIND] <= CLOSE_KEPT]))
     sizes = np.diff(np.r_[bucket_firsts, len(steps)])
     # A bucket's steps stand on each other again, in their new order.
     below = np.cumsum(steps[:, HEIGHT], dtype=np.int64) - steps[:, HEIGHT]

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 import ray
 
@@ -16,8 +17,10 @@ from rayflame_workers import cpython, protocol
 from rayflame_workers.attribution import tagger
 from rayflame_workers.attribution.process import Abilities
 from rayflame_workers.attribution.waits import check_waits
-from rayflame_workers.ray_private import core_layout
-from rayflame_workers.ray_private.cluster import Cluster
+from rayflame_workers.meters.board import Board
+from rayflame_workers.meters.gpu import GpuMeter
+from rayflame_workers.ray_private import core_layout, stock
+from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
 from rayflame_workers.ray_private.records import NodeRecord
 from rayflame_workers.readers.permission import observe
 from rayflame_workers.readers.sudo import Sudo
@@ -36,11 +39,16 @@ class Agent:
     def __init__(self, node: NodeRecord) -> None:
         self._node_id = node.node_id
         cluster = Cluster(ray.get_runtime_context().gcs_address)
-        self._survey = survey = Survey(cluster, node)
+        gpus = GpuMeter(stock.raylet_gpu_ids())
+        board = Board(gpus)
+        with suppress(NoAnswer):
+            board.monitor = cluster.memory_monitor(node)
+        self._survey = survey = Survey(cluster, node, board)
         self._works = Works(cluster, survey)
         loop = Loop(time.monotonic, time.thread_time)
         self._processes = Processes(lambda: survey.members, loop.clock)
         self._processes.abilities = _check_waits(_check_self())
+        self._processes.board = board
         self._sampler = Sampler(loop, self._processes, time.process_time, random.Random())
         self._is_verified = False
         self._rounds: dict[str, Round] = {}
@@ -48,6 +56,7 @@ class Agent:
         sys.setswitchinterval(0.001)  # packing a batch must not make a tick late
         threading.Thread(target=survey.run, args=[self._sampler.largest_budget], daemon=True).start()
         threading.Thread(target=loop.run, daemon=True).start()
+        threading.Thread(target=gpus.run, daemon=True).start()
 
     def ready(self, selection: protocol.Selection) -> None:
         if selection.sudo:  # this agent was started for that request alone

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 # The kinds of gauge, with the unit of their values.
 MEMORY = "memory"  # KiB that are private to one process
+ENDED = "ended"  # one point, when an executor is found gone: its last KiB. The label is its worker id
 OBJECTS = "objects"  # that one executor owns
 STORE = "store"  # MiB in the node's object store
 SPILLED = "spilled"  # MiB that the node has spilled since it began
@@ -25,9 +26,10 @@ NO_STACK = -1
 
 # The kinds of step.
 KEPT = 0  # a rise that no fall in its batch took back. One of no height marks where a fall ended
-ROSE = 1  # a rise between two readings that were both in the stack's function, whether or not it stayed
-CLOSE_KEPT = 2  # the same two, from a close look. They are evidence only, since `KEPT` has their bytes too
-CLOSE_ROSE = 3
+CLOSE_KEPT = 1  # the same, seen in a close look, so that its stack is sure
+ROSE = 2  # a rise between two ticks that were both in the stack's function, whether or not it stayed
+CLOSE_ROSE = 3  # a rise that was seen in a close look, whether or not it stayed
+WENT_ON = 4  # a rise that came just after a close look saw the stack: the step was not over yet
 
 
 class Gauge(NamedTuple):

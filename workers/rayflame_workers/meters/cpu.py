@@ -13,6 +13,7 @@ import psutil
 
 from rayflame_workers.meters.cgroup import Cgroups
 from rayflame_workers.protocol import NodeUsage
+from rayflame_workers.ray_private.stock import Monitor
 
 _KERNEL_TICK_SECONDS = 0.01  # the kernel's figures are no finer
 _CPU_KINDS = (
@@ -23,6 +24,7 @@ _CPU_KINDS = (
     ("steal",),
     ("idle",),
 )
+_NO_MONITOR = Monitor()
 _own_cgroups = cache(Cgroups)
 
 
@@ -33,7 +35,7 @@ class NodeMeter:
         self._last = self._counters()
         self._group = self._cgroups.cpu(self._cores)
 
-    def take(self, elapsed: float) -> NodeUsage:
+    def take(self, elapsed: float, monitor: Monitor = _NO_MONITOR) -> NodeUsage:
         """The figures since the last call."""
         before, self._last = self._last, self._counters()
         seconds, received, sent, *cpu = _growth(self._last, before)
@@ -43,7 +45,9 @@ class NodeMeter:
         memory = psutil.virtual_memory()
         machine = (self._cores, *cpu, memory.total - memory.available, memory.total, int(received), int(sent))
         group = (self._group.cores, *_growth(self._group[1:], group_before[1:]))
-        return NodeUsage._make((elapsed, seconds, *machine, *group, *self._cgroups.memory(memory.total), 0))
+        limit, used = self._cgroups.memory(memory.total)
+        kills_at = monitor.kills_at(limit or memory.total)
+        return NodeUsage._make((elapsed, seconds, *machine, *group, limit, used, kills_at))
 
     @staticmethod
     def _counters() -> list[float]:

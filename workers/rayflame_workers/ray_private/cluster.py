@@ -30,6 +30,7 @@ from rayflame_workers.ray_private.records import (
     job_of,
 )
 from rayflame_workers.ray_private.scheduling import Account, Capacity, GroupRecord, Occupant, TaskPage
+from rayflame_workers.ray_private.stock import Monitor, Stock, monitor_of
 
 GCS_TIMEOUT_SECONDS = 5.0
 # A raylet answers only when all its workers have, so one frozen worker makes it wait for ever.
@@ -214,10 +215,18 @@ class Cluster:
         }
         return {key: None if call.exception() else call.result() for key, call in calls.items()}
 
-    def executors_of(self, node: NodeRecord) -> list[WorkerRecord]:
+    def executors_of(self, node: NodeRecord) -> tuple[list[WorkerRecord], Stock]:
         """As `executors`, without the thread that asking side by side takes."""
         request = node_manager_pb2.GetNodeStatsRequest()
-        return _executors(_ask(self._raylet(node).GetNodeStats, request, NODE_TIMEOUT_SECONDS), node.node_id)
+        reply = _ask(self._raylet(node).GetNodeStats, request, NODE_TIMEOUT_SECONDS)
+        return _executors(reply, node.node_id), Stock(reply)
+
+    def memory_monitor(self, node: NodeRecord) -> Monitor:
+        """For the caller's own node only."""
+        request = node_manager_pb2.GetSystemConfigRequest()
+        return monitor_of(
+            _ask(self._raylet(node).GetSystemConfig, request, NODE_TIMEOUT_SECONDS).system_config
+        )
 
     def _raylet(self, node: NodeRecord) -> Any:
         if node.node_id not in self._raylets:

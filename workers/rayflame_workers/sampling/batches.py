@@ -125,7 +125,7 @@ class BatchMaker:
             problems,
             list(used),
             cut.effort,
-            self._meter.take(cut.elapsed),
+            self._meter.take(cut.elapsed, cut.monitor),
             list(waits) if len(waits) > 1 else (),
             row_waits.tobytes() if len(waits) > 1 else b"",
             gauges,

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from rayflame_workers.attribution.process import Process
 from rayflame_workers.attribution.traces import Activity, activity_of
 from rayflame_workers.cpython import RunState, Thread
-from rayflame_workers.gauges import KEPT, ROSE
+from rayflame_workers.gauges import CLOSE_KEPT, CLOSE_ROSE, KEPT, ROSE, WENT_ON
 from rayflame_workers.protocol import Frame
 
 
@@ -24,28 +24,41 @@ class Step(NamedTuple):
     height: int
 
 
+class Suspect(NamedTuple):
+    activity: Activity | None = None
+    is_there: bool = False  # and not only last seen there
+    is_running: bool = False
+
+
+NOBODY = Suspect()
+
+
 class Pile:
     """Free of I/O. Levels are in KiB."""
 
     def __init__(self, level: int) -> None:
         self.level = level
         self._kept: list[Step] = []
-        self._rose: Counter[tuple[int, Activity]] = Counter()
+        self._rose: Counter[tuple[int, Activity, int]] = Counter()
         self._rising_in: Frame | None = None
         self._fell_in: int | None = None
 
-    def note(self, slot: int, level: int, activity: Activity | None = None, is_running: bool = False) -> None:
+    def note(self, slot: int, level: int, suspect: Suspect = NOBODY, is_close: bool = False) -> None:
         before, self.level, kept = self.level, level, self._kept
         rising_in, self._rising_in = self._rising_in, None
         if level > before:
-            height = level - before
-            if activity and is_running:
+            activity, kind = suspect.activity, KEPT
+            is_close &= suspect.is_running
+            if activity and suspect.is_there:
                 self._rising_in = _own_function(activity)
-                if self._rising_in == rising_in:
-                    self._rose[slot, activity] += height
-            if kept and kept[-1][:2] == (slot, activity):
+                if self._rising_in == rising_in or is_close:
+                    self._rose[slot, activity, ROSE] += level - before
+                if is_close:
+                    self._rose[slot, activity, CLOSE_ROSE] += level - before
+                    kind = CLOSE_KEPT
+            if kept and kept[-1][:3] == (slot, activity, kind):
                 before = kept.pop().level
-            kept.append(Step(slot, activity, KEPT, before, level - before))
+            kept.append(Step(slot, activity, kind, before, level - before))
             self._fell_in = None
         elif level < before:
             while kept and kept[-1].level >= level:
@@ -54,12 +67,15 @@ class Pile:
                 kept[-1] = kept[-1]._replace(height=level - kept[-1].level)
             self._fell_in = slot
 
+    def note_went_on(self, slot: int, activity: Activity, height: int) -> None:
+        self._rose[slot, activity, WENT_ON] += height
+
     def take(self) -> list[Step]:
         """The steps since the last call."""
         steps = self._kept
         if self._fell_in is not None:
             steps.append(Step(self._fell_in, None, KEPT, self.level, 0))
-        steps += [Step(slot, activity, ROSE, 0, height) for (slot, activity), height in self._rose.items()]
+        steps += [Step(*key, 0, height) for key, height in self._rose.items()]
         self._kept, self._rose, self._fell_in = [], Counter(), None
         return steps
 
@@ -72,18 +88,19 @@ class Suspects:
         self._cpu_ns = {thread: thread.cpu_ns for thread in self._threads()}
         self._last: Activity | None = None
 
-    def pick(self) -> tuple[Activity | None, bool]:
-        """Its stack, and whether it runs there. Between two calls, it is the stack that was last picked."""
+    def pick(self, is_close: bool) -> Suspect:
+        """If no thread is at work, as between two calls, it is the stack that was last picked."""
         before, self._cpu_ns = self._cpu_ns, {thread: thread.cpu_ns for thread in self._threads()}
-        best: tuple[int, bool] = (0, False)
+        best = (False, 0, False)
         for thread, cpu_ns in self._cpu_ns.items():
             # The kernel's count for a thread that is on a core may be some milliseconds behind.
-            own = (cpu_ns - before.get(thread, 0), thread.state is RunState.RUNNING)
+            is_running = thread.state is RunState.RUNNING
+            own = (is_running and is_close, cpu_ns - before.get(thread, 0), is_running)
             if own > best and thread.stack.frames:
                 activity = activity_of(thread.stack)
-                if not (activity.parked or activity.is_profiler) and (activity.has_own_code or own[1]):
+                if not (activity.parked or activity.is_profiler) and (activity.has_own_code or is_running):
                     best, self._last = own, activity
-        return self._last, best[1]
+        return Suspect(self._last, any(best), best[2])
 
     def _threads(self) -> list[Thread]:
         return list(self._process.reader.threads) if self._process.reader else []

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rayflame_workers.attribution.naming import may_run
 from rayflame_workers.attribution.process import Abilities, Process
+from rayflame_workers.meters.board import Board
 from rayflame_workers.protocol import Selection
 from rayflame_workers.readers.inside import InsideReader
 from rayflame_workers.sampling.coroutines import Coroutines
@@ -27,6 +28,7 @@ class Reading(NamedTuple):
 class Processes:
     def __init__(self, members: Callable[[], list[Member]], clock: Callable[[], float]) -> None:
         self.abilities = Abilities()
+        self.board = Board()
         self._members = members
         self._clock = clock
         self._followed: list[Member] = []

@@ -1,4 +1,4 @@
-"""One round on this node, as two jobs of the loop: one ticks, and one scans suspended coroutines."""
+"""One round on this node, as three jobs of the loop: ticks, scans of coroutines, and close looks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import NamedTuple
 from rayflame_workers.attribution.process import Process
 from rayflame_workers.protocol import Effort, Problem, SampleRequest
 from rayflame_workers.ray_private.records import actor_of
+from rayflame_workers.ray_private.stock import Monitor
+from rayflame_workers.sampling.closeup import looking
 from rayflame_workers.sampling.levels import Levels, Series
 from rayflame_workers.sampling.loop import Loop, Steps
 from rayflame_workers.sampling.pacing import Budget, Schedule
@@ -43,6 +45,7 @@ class Cut(NamedTuple):
     problems: list[Problem]
     final: bool
     levels: Sequence[Series] = ()
+    monitor: Monitor = Monitor()
 
 
 class Upkeep:
@@ -75,7 +78,7 @@ class Round:
         self._clock = loop.clock
         self._chosen_from: list[Process] | None = None
         self._tallies: dict[Process, Tally] = {}
-        self._levels = Levels()
+        self._levels = Levels(processes.board)
         self._named: dict[str | None, set[str]] = {}  # by actor
         for task_id in request.selection.task_ids:
             self._named.setdefault(actor_of(task_id), set()).add(task_id)
@@ -129,6 +132,9 @@ class Round:
             pause = (self._loop.spent() - spent) / (_SCAN_SHARE * self.request.cpu_budget)
             yield began + max(pause, _SCAN_EVERY_SECONDS, self.request.interval / 2)
 
+    def looking(self) -> Steps:
+        return looking(self._levels, self._processes, self._loop, self.request.cpu_budget)
+
     def close(self) -> None:
         for tally in self._tallies.values():
             tally.close()
@@ -163,7 +169,7 @@ class Round:
                         self._observe(tally, reading.at, micros)
                 else:
                     tally.miss(slot, micros)
-            self._levels.followed[process].tick(slot)
+            self._levels.tick(process, slot)
             yield None
         self._swept_at = self._clock()
 
@@ -198,6 +204,7 @@ class Round:
         counts = self._ticks, self._reads, self._failed_reads, self._repaired_reads
         effort = Effort(now - self._cut_at, *counts, cpu_seconds - self._cut_cpu_seconds)
         problems, levels = self.schedule.shortfalls(now, final), self._levels.take(self.wanted)
-        self.cuts.put(Cut(pages, effort, now - self.schedule.opened, problems, final, levels))
+        elapsed, monitor = now - self.schedule.opened, self._processes.board.monitor
+        self.cuts.put(Cut(pages, effort, elapsed, problems, final, levels, monitor))
         self._cut_at, self._cut_cpu_seconds = now, cpu_seconds
         self._ticks = self._reads = self._failed_reads = self._repaired_reads = 0

@@ -60,13 +60,17 @@ class Sampler:
             if error:
                 round_.cuts.put(error)
             self._loop.cancel(self._ticking.pop(round_))
-            self._loop.cancel(scanning)
+            for job in others:
+                self._loop.cancel(job)
             del self._upkeep.budgets[round_]
             round_.close()
 
         self._upkeep.budgets[round_] = round_.request.cpu_budget
         self._ticking[round_] = self._loop.add(round_.ticking(), ended)
-        scanning = self._loop.add(round_.scanning(), lambda error: ended(error) if error else None)
+        others = [
+            self._loop.add(steps, lambda error: ended(error) if error else None)
+            for steps in (round_.scanning(), round_.looking())
+        ]
 
     def _first_look(self, selection: Selection) -> Steps:
         self._processes.follow_survey()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import psutil
 
+from rayflame_workers.meters.board import Board
 from rayflame_workers.protocol import NAMESPACE
 from rayflame_workers.ray_private import names
 from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
@@ -32,10 +33,11 @@ class Member(NamedTuple):
 
 
 class Survey:
-    def __init__(self, cluster: Cluster, node: NodeRecord) -> None:
+    def __init__(self, cluster: Cluster, node: NodeRecord, board: Board) -> None:
         self.members: list[Member] = []  # replaced whole, executors first
         self._cluster = cluster
         self._node = node
+        self._board = board
         self._wanted = threading.Event()
         self._asking = threading.Lock()
         self._done = threading.Condition()
@@ -112,7 +114,9 @@ class Survey:
         node_id = self._node.node_id
         if time.monotonic() >= self._stalled_until:
             with suppress(NoAnswer):
-                return self._cluster.executors_of(self._node)
+                executors, self._board.stock = self._cluster.executors_of(self._node)
+                return executors
+            self._board.stock = None
             self._stalled_until = time.monotonic() + _STALLED_RAYLET_SECONDS
         # One frozen worker silences its raylet, and that worker is the very one that the user looks for.
         actors = {actor.worker_id: actor.actor_id for actor in self._cluster.actors()}
