@@ -15,7 +15,7 @@ from coordinator.profile import compare
 from coordinator.profile.atomic import write_atomically
 from coordinator.profile.flame import HTTP_DEPTH, flame_nodes, nest
 from coordinator.profile.select import VIEWS, find_vertex, parse_view
-from coordinator.profile.wording import duration
+from coordinator.profile.wording import duration, size
 from coordinator.report.comparison import Comparison, Cost, VertexChange, compare_runs, rate
 from coordinator.report.exports import html
 from coordinator.report.function_changes import FunctionChange
@@ -51,12 +51,15 @@ def diff(
     comparison = compare_runs(baseline, profile, vertex, view_name)
     if as_json:
         tree = nest(flame_nodes(compare.diff(profile, baseline, vertex, view_name), depth=HTTP_DEPTH))
-        output.print_json(tree | {"comparison": _as_json(comparison)})
+        plain = _as_json(comparison)
+        if "bytes" in tree:
+            plain["own_functions"] = []  # their figures are seconds
+        output.print_json(tree | {"comparison": plain})
     else:
         output.print_sentences([comparison.answer, *comparison.caveats])
         _print_vertices(comparison)
         _print_findings(comparison)
-        _print_functions(comparison)
+        (_print_growth if parse_view(view_name) == "memory" else _print_functions)(comparison)
     if path:
         chosen = find_vertex(profile, vertex) if vertex else None
         key = next((key for key, each in profile.vertices.items() if each is chosen), "")
@@ -148,6 +151,13 @@ def _print_functions(comparison: Comparison) -> None:
         _print_some(("CHANGE", "BEFORE", "AFTER", "FUNCTION (OWN TIME)"), rows)
     else:
         click.echo("\nNo function's share of the time has changed.")
+
+
+def _print_growth(comparison: Comparison) -> None:
+    changes = sorted(comparison.own_functions, key=lambda each: -abs(each.seconds - each.baseline_seconds))
+    # This view's microseconds are bytes.
+    rows = [[size(each.baseline_seconds * 1e6), size(each.seconds * 1e6), each.name] for each in changes]
+    _print_some(("GREW BEFORE", "AFTER", "YOUR FUNCTION (WITH LIBRARY CALLS)"), rows)
 
 
 def _print_some(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -12,7 +12,6 @@ import click
 from coordinator.cli import files, output
 from coordinator.cli.connection import address_option
 from coordinator.profile.select import VIEWS, parse_view
-from coordinator.profile.wording import duration
 from coordinator.report.closeup import Closeup, function_rows, locate_subtask, tree_lines
 from coordinator.report.exports import html
 from coordinator.report.profile import Profile
@@ -90,11 +89,11 @@ def view(
 
 
 def _print_functions(part: Closeup, least: float, as_json: bool) -> None:
-    found = part.functions()
     if as_json:
-        output.print_json({"functions": [each._asdict() for each in found]})
+        output.print_json({"functions": [each._asdict() for each in part.functions()]})
     elif _print_heading(part):
-        output.print_table(("OWN TIME", "WITH CALLEES", "FUNCTION"), function_rows(found, least))
+        own = "OWN GROWTH" if part.view == "memory" else "OWN TIME"
+        output.print_table((own, "WITH CALLEES", "FUNCTION"), function_rows(part, least))
 
 
 def _print_tree(part: Closeup, callers: str | None, least: float, as_json: bool) -> None:
@@ -107,14 +106,14 @@ def _print_tree(part: Closeup, callers: str | None, least: float, as_json: bool)
                 "Below each function are its callers." if tree["children"] else f"None of it is in {callers}."
             )
             output.print_sentences([said])
-        output.print_lines(tree_lines(tree, part.seconds))
+        output.print_lines(tree_lines(tree, part))
 
 
 def _print_heading(part: Closeup) -> bool:
     """Returns whether there is anything to put below it."""
-    seconds = part.seconds
-    output.print_sentences([f"{part.title}: {duration(seconds) if seconds else 'no samples'}"])
-    return bool(seconds)
+    amount, nothing = part.amount, "no growth that stayed" if part.view == "memory" else "no samples"
+    output.print_sentences([f"{part.title}: {part.worded(amount) if amount else nothing}"])
+    return bool(amount)
 
 
 def _open_page(profile: Profile) -> None:

@@ -68,7 +68,8 @@ def functions(
         )
         for frame in np.unique(frames).tolist()
     ]
-    return sorted(rows, key=lambda row: (-row.self_seconds, -row.total_seconds, row.name))
+    rows.sort(key=lambda row: (-row.self_seconds, -row.total_seconds, row.name))
+    return [row._replace(self_seconds=0.0, total_seconds=0.0) for row in rows] if table.is_in_bytes else rows
 
 
 def spread(
@@ -97,7 +98,8 @@ def spread(
             rows.append(SubtaskTime(key, subtask.index, subtask.label, samples, micros / 1e6, float(share)))
         if only is not None or any(row.samples for row in rows):
             found += rows
-    return sorted(found, key=lambda row: -row.seconds)
+    found.sort(key=lambda row: -row.seconds)
+    return [row._replace(seconds=0.0) for row in found] if table.is_in_bytes else found
 
 
 def diff(

@@ -15,6 +15,7 @@ import numpy as np
 
 from coordinator.profile.columns import TIMES, Array, Columns, Rows
 from coordinator.profile.gauges import NO_GAUGES, Gauges
+from coordinator.profile.memory import Death
 from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Vertex
 from coordinator.profile.pending import Holder, Pending
 from coordinator.profile.stacks import Location, StackTable
@@ -61,6 +62,7 @@ def _body(profile: ProfileData) -> dict[str, Any]:
         "nodes": _table(Node, nodes) | {"usage": [_table(NodeUsage, node.usage) for node in nodes]},
         "efforts": _table(Effort, [node.effort for node in nodes]),
         "gauges": profile.gauges.as_plain(),
+        "deaths": _table(Death, profile.deaths),
         "problems": _table(Problem, profile.problems),
         "pending": _table(Pending, profile.pending)
         | {"holders": [_table(Holder, each.holders) for each in profile.pending]},
@@ -104,6 +106,7 @@ def fill(profile: ProfileData, body: dict[str, Any]) -> None:
     )
     profile.adopt(columns, tracks)
     profile.gauges = Gauges.of_plain(body["gauges"]) if "gauges" in body else NO_GAUGES
+    profile.deaths = _records(Death, body.get("deaths", {}))
     profile.link_memory()
 
 

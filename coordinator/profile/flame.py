@@ -50,16 +50,17 @@ def flame_nodes(
     `share` and `baseline_share` are parts of each side's measured time, so rates and lengths cancel.
     """
     frames, paths, sums = _side_by_side(sides, ray_frames)
+    fields = _sizes if sides[0].table.is_in_bytes else _fields
     totals = sums.sum(axis=1)
     levels = list(_levels(frames, paths, sums, depth, min_share * np.maximum(totals[1::2], 1)))
-    yield 0, _fields("root", "mark", totals.tolist(), [], totals)
+    yield 0, fields("root", "mark", totals.tolist(), [], totals)
     todo = [(0, index) for index in reversed(range(len(levels[0].frames)))] if levels else []
     while todo:
         at, index = todo.pop()
         level = levels[at]
         frame = frames[level.frames[index]]
         lines = level.lines[level.first_lines[index] : level.first_lines[index + 1]].tolist()
-        yield at + 1, _fields(frame.name, frame.kind, level.sums[:, index].tolist(), lines, totals)
+        yield at + 1, fields(frame.name, frame.kind, level.sums[:, index].tolist(), lines, totals)
         if at + 1 < len(levels):
             first, end = levels[at + 1].first_children[index : index + 2].tolist()
             todo += [(at + 1, child) for child in reversed(range(first, end))]
@@ -151,3 +152,9 @@ def _fields(name: str, kind: str, sums: list[int], lines: list[list[int]], total
         node |= {"baseline_value": sums[2], "baseline_seconds": sums[3] / 1e6}
         node |= {"share": share, "baseline_share": baseline_share, "change": share - baseline_share}
     return node
+
+
+def _sizes(name: str, kind: str, sums: list[int], lines: list[list[int]], totals: Array) -> Tree:
+    """Its values are bytes, which took no time."""
+    node = _fields(name, kind, sums, lines, totals)
+    return node | {"bytes": sums[0]} | {key: 0.0 for key in node if key.endswith("seconds")}

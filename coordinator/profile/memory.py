@@ -26,6 +26,17 @@ class Memory(NamedTuple):
     end: int
 
 
+DEADLY = ("out_of_memory", "crashed")  # of `Attempt.outcome`
+
+
+class Death(NamedTuple):
+    """Of a worker or a driver, while it was sampled."""
+
+    node_id: str
+    pid: int
+    cause: str  # one of `DEADLY`
+
+
 class Room(NamedTuple):
     """A node's use of memory, beside the limit that it would meet first."""
 

@@ -14,8 +14,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from coordinator.profile.columns import Array, Columns, Rows
-from coordinator.profile.gauges import NO_GAUGES, Gauges
-from coordinator.profile.memory import Memory, Scales
+from coordinator.profile.gauges import NO_GAUGES, Curve, Gauges
+from coordinator.profile.memory import Death, Memory, Scales
 from coordinator.profile.pending import Pending
 from coordinator.profile.places import Places
 from coordinator.profile.stacks import StackTable
@@ -232,6 +232,7 @@ class ProfileData:
     asked: list[str] = field(default_factory=list)  # the keys of the subtasks that were asked for. Empty: all
     is_recording: bool | None = False  # the window closed with the work. None: an older file does not say
     gauges: Gauges = NO_GAUGES
+    deaths: list[Death] = field(default_factory=list)
 
     @property
     def samples(self) -> int:
@@ -274,6 +275,10 @@ class ProfileData:
             key: replace(v, subtasks=list(map(subtask, v.subtasks))) for key, v in self.vertices.items()
         }
         return replace(self, columns=columns, vertices=vertices)
+
+    def lasts(self, curve: Curve) -> bool:
+        """Whether it was measured until the window closed."""
+        return bool(curve.times[-1] >= self.seconds - 2 * max(1.0, self.bucket_seconds, self.interval))
 
     def link_memory(self) -> None:
         """Gives the subtasks their `memory`. Call it once the vertices and the gauges are there."""

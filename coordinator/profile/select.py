@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coordinator.profile.columns import Array, Rows, total
+from coordinator.profile.growth import Growth
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex, numbers_of
 from coordinator.profile.waits.critical import critical_path
 from coordinator.request.errors import TargetNotFound
@@ -21,7 +22,9 @@ VIEWS = {
     "off_cpu": (AWAITING | ON_CPU | STATE_UNKNOWN, 0),
     "gil": (AWAITING | HOLDS_GIL, HOLDS_GIL),
     "awaiting": (AWAITING, AWAITING),
-    "critical": (0, 0),  # of the profile that `viewed` gives
+    # These two are of the profile that `viewed` gives.
+    "critical": (0, 0),
+    "memory": (0, 0),
 }
 
 
@@ -34,6 +37,8 @@ def parse_view(view: object) -> str:
 
 def viewed(profile: ProfileData, view: object) -> ProfileData:
     """The profile that has the rows of that view."""
+    if parse_view(view) == "memory":
+        return profile if profile.stacks.is_in_bytes else profile.derived(Growth).view
     is_critical = parse_view(view) == "critical" and not profile.stacks.is_folded
     return critical_path(profile).view if is_critical else profile
 

@@ -52,12 +52,13 @@ class StackTable:
     locations: list[Location] = field(default_factory=list)
     stacks: list[tuple[int, ...]] = field(default_factory=list)  # indexes into `locations`, root first
     is_folded: bool = False  # the stacks are as they are to be shown
+    is_in_bytes: bool = False  # of the `memory` view, whose samples and microseconds are both bytes
     _shown: dict[int, tuple[int, ...]] = field(default_factory=dict, repr=False, init=False)
 
     def copy(self) -> StackTable:
         """Safe while another thread adds to the table, since what a stack needs is added before it."""
         stacks, locations = list(self.stacks), list(self.locations)
-        return StackTable(list(self.frames), locations, stacks, self.is_folded)
+        return StackTable(list(self.frames), locations, stacks, self.is_folded, self.is_in_bytes)
 
     def path(self, stack: int, ray_frames: bool = False) -> tuple[int, ...]:
         """Location indexes, root first, never empty. Without `ray_frames`, it begins at the user's code."""

@@ -13,6 +13,7 @@ import numpy as np
 
 from coordinator.profile.columns import Columns, narrow
 from coordinator.profile.model import Node, ProfileData, Subtask, Track
+from rayflame_workers.gauges import ENDED
 from rayflame_workers.protocol import SLOT_SECONDS, Effort, NodeUsage
 
 _SUMMED = (
@@ -62,6 +63,8 @@ def between(profile: ProfileData, start: float, end: float) -> ProfileData:
     columns = replace(columns, sizes=columns.sizes[used], times=columns.times[used])
     part.adopt(columns, [tracks[number] for number in sorted(tracks)])
     part.link_memory()
+    ended = {(part.gauges.nodes[at], part.gauges.gauges[at].pid) for at in part.gauges.numbers(ENDED)}
+    part.deaths = [each for each in profile.deaths if each[:2] in ended]
     return part
 
 

@@ -22,6 +22,22 @@ def duration(seconds: float) -> str:
     return f"{seconds * 1000:.3g} ms" if 0 < seconds < 0.9995 else f"{seconds:,.1f} s"
 
 
+def roughly(seconds: float) -> str:
+    """For a forecast."""
+    for unit, length in ("day", 86400), ("hour", 3600), ("minute", 60):
+        if seconds >= 2 * length:
+            return f"about {round(seconds / length):,} {unit}s"
+    return f"about {max(seconds, 1):.0f} s"
+
+
+def size(count: float) -> str:
+    """Bytes, in the units of the page."""
+    for unit, length in ("TiB", 2**40), ("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10):
+        if abs(count) >= length:
+            return f"{count / length:.{0 if abs(count) >= 100 * length else 1}f} {unit}"
+    return f"{count:.0f} B"
+
+
 def subtask_name(vertex: Vertex, subtask: Subtask) -> str:
     """The label, with the index where the label alone does not tell the subtask from its peers."""
     label = subtask.label

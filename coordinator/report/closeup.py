@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from coordinator.profile.flame import HTTP_DEPTH, PRUNED_MARK, Tree, flame_tree
 from coordinator.profile.model import ProfileData
 from coordinator.profile.select import Weights, find_subtask, find_vertex, select_tracks, viewed, weigh_stacks
 from coordinator.profile.stacks import StackTable
-from coordinator.profile.wording import counted, duration, subtask_name
+from coordinator.profile.wording import counted, duration, size, subtask_name
 from coordinator.request.errors import TargetNotFound
 from coordinator.request.suggestions import nearest_names
 
@@ -38,8 +37,12 @@ class Closeup(NamedTuple):
         return f"{name}, view {self.view}, in {self.profile.title}"
 
     @property
-    def seconds(self) -> float:
-        return int(self._weighed()[1].micros.sum()) / 1e6
+    def amount(self) -> float:
+        """Seconds, or in the `memory` view bytes."""
+        return int(self._weighed()[1].micros.sum()) / (1 if self.view == "memory" else 1e6)
+
+    def worded(self, amount: float) -> str:
+        return size(amount) if self.view == "memory" else duration(amount)
 
     def tree(self, min_share: float) -> Tree:
         return flame_tree(*self._weighed(), depth=HTTP_DEPTH, min_share=min_share)
@@ -58,7 +61,7 @@ class Closeup(NamedTuple):
             if depth is not None:
                 kept.append(position)
                 upwards.append(path[depth::-1])
-        turned = StackTable(table.frames, table.locations, upwards, is_folded=True)
+        turned = StackTable(table.frames, table.locations, upwards, True, table.is_in_bytes)
         theirs = Weights(np.arange(len(kept)), weights.samples[kept], weights.micros[kept])
         return flame_tree(turned, theirs, depth=HTTP_DEPTH, min_share=min_share)
 
@@ -93,12 +96,17 @@ def _names(label: str, index: int) -> tuple[str, ...]:
     return label, str(index), f"#{index}", f"{label} #{index}"
 
 
-def tree_lines(tree: Tree, whole_seconds: float) -> list[str]:
-    """Largest first. Each frame has its share of `whole_seconds`, its time, and its hottest line."""
+def _amount(node: Tree) -> float:
+    return float(node["bytes" if "bytes" in node else "seconds"])
+
+
+def tree_lines(tree: Tree, part: Closeup) -> list[str]:
+    """Largest first. Each frame has its share of `part`, its amount, and its hottest line."""
+    whole = part.amount or 1
     lines, todo = [], [(0, child) for child in _ranked(tree)[::-1]]
     while todo:
         depth, node = todo.pop()
-        figures = f"{node['seconds'] / (whole_seconds or 1):5.0%} {duration(node['seconds']):>9}  "
+        figures = f"{_amount(node) / whole:5.0%} {part.worded(_amount(node)):>9}  "
         hottest = f", line {node['lines'][0][0]}" if node["lines"] else ""
         lines.append(f"{figures}{'  ' * depth}{node['name']}{hottest}")
         if len(run := _run_below(node)) >= _SHORTEST_RUN:
@@ -112,7 +120,7 @@ def tree_lines(tree: Tree, whole_seconds: float) -> list[str]:
 
 def _ranked(node: Tree) -> list[Tree]:
     """Small frames are worth a line only beside larger ones."""
-    children = sorted(node["children"], key=lambda each: (each["name"] == PRUNED_MARK.name, -each["seconds"]))
+    children = sorted(node["children"], key=lambda each: (each["name"] == PRUNED_MARK.name, -_amount(each)))
     is_bare = len(children) == 1 and children[0]["name"] == PRUNED_MARK.name and node["kind"] != "mark"
     return [] if is_bare else children
 
@@ -121,24 +129,29 @@ def _run_below(node: Tree) -> list[Tree]:
     run: list[Tree] = []
     while node["kind"] not in _SHOWN_KINDS:
         children = [each for each in node["children"] if each["name"] != PRUNED_MARK.name]
-        if len(children) != 1 or children[0]["seconds"] < 0.9 * (run[0] if run else node)["seconds"]:
+        if len(children) != 1 or _amount(children[0]) < 0.9 * _amount(run[0] if run else node):
             break
         run.append(node := children[0])
     return run
 
 
-def function_rows(functions: Sequence[compare.FunctionTime], min_share: float) -> list[tuple[str, ...]]:
-    """Own time, total time and name, for those with at least `min_share` of the time as their own."""
-    whole = sum(each.self_seconds for each in functions) or 1
-
-    def figures(seconds: float) -> str:
-        return f"{seconds / whole:4.0%} {duration(seconds):>9}"
-
-    small = [each for each in functions if each.self_seconds < min_share * whole]
-    rows: list[tuple[str, ...]] = [
-        (figures(each.self_seconds), figures(each.total_seconds), each.name)
-        for each in functions[: len(functions) - len(small)]
+def function_rows(part: Closeup, min_share: float) -> list[tuple[str, ...]]:
+    """Own amount, total amount and name, for those with at least `min_share` of the whole as their own."""
+    functions = [
+        (each.self_samples, each.total_samples, each.name)
+        if part.view == "memory"
+        else (each.self_seconds, each.total_seconds, each.name)
+        for each in part.functions()
     ]
-    if rest := sum(each.self_seconds for each in small):
+    whole = sum(own for own, _, _ in functions) or 1
+
+    def figures(amount: float) -> str:
+        return f"{amount / whole:4.0%} {part.worded(amount):>9}"
+
+    small = [own for own, _, _ in functions if own < min_share * whole]
+    rows: list[tuple[str, ...]] = [
+        (figures(own), figures(total), name) for own, total, name in functions[: len(functions) - len(small)]
+    ]
+    if rest := sum(small):
         rows.append((figures(rest), "", f"[{counted(len(small), 'smaller function')}]"))
     return rows

@@ -8,6 +8,7 @@ from typing import Any
 
 from coordinator.findings import verdict
 from coordinator.profile import compare, timerange
+from coordinator.profile.devices import gpus_of
 from coordinator.profile.flame import HTTP_DEPTH, Side, flame_nodes, nodes_as_json
 from coordinator.profile.model import ProfileData, Usage
 from coordinator.profile.pending_wording import pending_as_json
@@ -104,6 +105,7 @@ def dump(profile: ProfileData, name: str | None = None) -> bytes:
 
 def describe(profile: Profile) -> dict[str, Any]:
     """A profile without its stacks, and with the first 1,000 subtasks of each vertex."""
+    gpus = profile.derived(gpus_of)
     return {
         "verdict": verdict(profile, profile.findings),
         "findings": [vars(finding) for finding in profile.findings],
@@ -121,6 +123,7 @@ def describe(profile: Profile) -> dict[str, Any]:
                     {
                         **_pick(subtask, "index", "label", "task_id", "actor_id", "samples"),
                         "usage": _usage(subtask.usage),
+                        "memory": (memory := subtask.memory) and memory._asdict(),
                         "attempts": [
                             _pick(
                                 attempt,
@@ -145,6 +148,7 @@ def describe(profile: Profile) -> dict[str, Any]:
                 **_pick(node, "node_id", "hostname", "samplers", "rate"),
                 "effort": node.effort._asdict(),
                 "usage": [stretch._asdict() for stretch in node.usage],
+                "gpus": [each._asdict() for each in gpus.get(node.node_id, ())],
             }
             for node in profile.nodes.values()
         ],

@@ -14,6 +14,7 @@ from coordinator.profile.pending import UNKNOWN, Pending
 from coordinator.profile.pending_wording import pending_message
 from coordinator.profile.wording import counted, duration, harmless
 from coordinator.report.chains import chain_lines
+from coordinator.report.gauge_lines import gpu_lines, peak_memory
 from coordinator.report.source import source_lines
 from rayflame_workers.protocol import Effort, Problem
 
@@ -47,6 +48,7 @@ def summarise(
         wrapped(pending_lines(profile.pending, [each.message for each in findings]), width),
         wrapped(problem_lines(problems), width),
         _vertex_lines(profile),
+        gpu_lines(profile),
         [
             f"Profile {profile.id} of {profile.title}: {size} on {counted(len(profile.nodes), 'node')}",
             *(_sampler_lines(profile) if sampler else []),
@@ -108,12 +110,26 @@ def _vertex_lines(profile: ProfileData) -> list[str]:
         return ["No samples."]
     samples = {key: vertex.samples for key, vertex in profile.vertices.items()}
     keys = sorted(samples, key=lambda key: (key.startswith("("), -samples[key]))
-    rows = [["Vertex", "subtasks", "samples", "user", "system", "queued", "waiting", ""]]
+    has_memory = bool(profile.gauges.gauges)
+    rows = [
+        [
+            "Vertex",
+            "subtasks",
+            "samples",
+            "user",
+            "system",
+            "queued",
+            "waiting",
+            *["peak memory"] * has_memory,
+            "",
+        ]
+    ]
     for key in keys[:_MOST_VERTICES]:
         vertex = profile.vertices[key]
         usage = vertex.usage
         subtasks = sum(subtask.folded or 1 for subtask in vertex.subtasks)
         times = [f"{each:,.1f} s" for each in (usage.user, usage.system, usage.queued, usage.waiting)]
+        times += [peak_memory(vertex)] if has_memory else []
         rows.append(
             [f"  {harmless(key)}", f"{subtasks:,}", f"{samples[key]:,}", *times, _bad_outcomes(vertex)]
         )

@@ -25,16 +25,17 @@ Strings = defaultdict[str, int]  # gives each new text the next index
 def render(profile: ProfileData, view: str = "full") -> bytes:
     profile = viewed(profile, view)
     strings: Strings = defaultdict(count(1).__next__, {"": 0})
-    wall = _number(1, strings["wall"]) + _number(2, strings["nanoseconds"])
+    is_in_bytes = profile.stacks.is_in_bytes
+    kinds = [("growth", "bytes")] if is_in_bytes else [("samples", "count"), ("wall", "nanoseconds")]
+    types = [_number(1, strings[kind]) + _number(2, strings[unit]) for kind, unit in kinds]
     fields = [
-        _nested(1, _number(1, strings["samples"]), _number(2, strings["count"])),  # sample_type
-        _nested(1, wall),
-        *_samples(profile, _states_in(parse_view(view)), strings),
+        *(_nested(1, each) for each in types),  # sample_type
+        *_samples(profile, {"": (0, 0)} if is_in_bytes else _states_in(parse_view(view)), strings),
         *_code(profile, strings),
         _number(9, round(profile.started * 1e9)),  # time_nanos
         _number(10, round(profile.seconds * 1e9)),  # duration_nanos
-        _nested(11, wall),  # period_type
-        _number(12, round(profile.interval * 1e9)),  # period
+        _nested(11, types[-1]),  # period_type
+        _number(12, 1 if is_in_bytes else round(profile.interval * 1e9)),  # period
     ]
     comments = [profile.title, *(problem.message for problem in profile.problems)]
     fields += [_number(13, strings[comment]) for comment in comments]
@@ -68,7 +69,8 @@ def _samples(profile: ProfileData, states: dict[str, tuple[int, int]], strings: 
                 if value
             )
             for stack, samples, micros in weigh_states(tracks, *bits).items():
-                yield _nested(2, leaf_first(stack), _packed(2, [samples, micros * 1000]), tags)
+                values = [samples] if table.is_in_bytes else [samples, micros * 1000]
+                yield _nested(2, leaf_first(stack), _packed(2, values), tags)
 
 
 def _labelled_tracks(profile: ProfileData) -> Iterator[tuple[dict[str, str], list[Track]]]:

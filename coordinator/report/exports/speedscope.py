@@ -47,12 +47,13 @@ def _sampled(name: str, tracks: list[Track], table: StackTable, view: str) -> di
     for stack, _, weight in weigh_stacks(tracks, view).items():
         micros[tuple([at.frame for at in table.shown(stack)])] += weight
     stacks = sorted(micros)
+    unit, per_unit = ("bytes", 1) if table.is_in_bytes else ("seconds", 1e6)
     return {
         "type": "sampled",
         "name": name,
-        "unit": "seconds",
+        "unit": unit,
         "startValue": 0,
-        "endValue": micros.total() / 1e6,
+        "endValue": micros.total() / per_unit,
         "samples": stacks,
-        "weights": [micros[stack] / 1e6 for stack in stacks],
+        "weights": [micros[stack] / per_unit for stack in stacks],
     }

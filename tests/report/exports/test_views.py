@@ -29,7 +29,7 @@ def test_the_critical_view_is_the_same_by_every_way_and_sums_to_the_window(tmp_p
     assert b'<meta name="opening" content="view=critical">' in queries.export(made, "html", "critical")
 
 
-@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("view", [each for each in VIEWS if each != "memory"])  # bytes have no run state
 def test_pprofs_states_share_out_each_view(view):
     states = [0, ON_CPU, ON_CPU | HOLDS_GIL, HOLDS_GIL, AWAITING, STATE_UNKNOWN, STATE_UNKNOWN | HOLDS_GIL]
     made = profile(batch(track(task(0), *(row(trace("f"), 2**n, state) for n, state in enumerate(states)))))
