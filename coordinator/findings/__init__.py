@@ -12,8 +12,10 @@ from coordinator.findings import (
     cpu_starved,
     deadlock,
     gil_contention,
+    gpu_idle,
     hotspot,
     lost_calls,
+    memory,
     overdue,
     overhead,
     stall,
@@ -26,6 +28,7 @@ from coordinator.findings.finding import Finding
 from coordinator.findings.healthy import verdict
 from coordinator.findings.ranking import rank
 from coordinator.findings.survey import Survey
+from coordinator.findings.urgency import placed
 from coordinator.profile.model import ProfileData
 from coordinator.profile.wording import counted
 
@@ -55,7 +58,7 @@ def find(profile: ProfileData) -> list[Finding]:
         *_worst(_joined(cpu_starved.find(survey), "node")),
         *_worst(hotspot.find(survey), _MOST_HOTSPOTS),
     ]
-    return rank(survey, found)
+    return placed(rank(survey, found), [*memory.find(profile), *gpu_idle.find(survey)])
 
 
 def _repeats(finding: Finding, others: Iterable[Finding]) -> bool:

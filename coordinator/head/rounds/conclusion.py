@@ -10,6 +10,7 @@ from functools import partial
 from coordinator.head.pending.follow import follow_pending
 from coordinator.head.rounds import remarks
 from coordinator.head.rounds.book import Round
+from coordinator.head.rounds.deaths import deaths_in
 from coordinator.head.rounds.intake import Intake
 from coordinator.head.rounds.logbook import Logbook
 from coordinator.head.rounds.nodes import Gap
@@ -150,6 +151,7 @@ class Conclusion:
             )
             await asyncio.to_thread(outcomes.read_again)
         self._watch.ended_jobs |= outcomes.ended_jobs()
+        profile.deaths = await asyncio.to_thread(deaths_in, profile, shop.cluster, logbook.bulk)
         problems = await asyncio.to_thread(logbook.add_finished_siblings, profile.vertices.values())
         return outcomes.problems() + problems + ([remarks.RECORDS_CUT] if logbook.bulk.was_cut else [])
 
