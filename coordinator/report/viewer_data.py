@@ -25,6 +25,7 @@ from coordinator.profile.waits.graph import wait_graph
 from coordinator.profile.waits.wording import end_of
 from coordinator.report.dump import Dump, findings_and_opening, whole_report
 from coordinator.report.viewer_findings import Links, described
+from coordinator.report.viewer_gauges import gauge_parts
 from coordinator.report.viewer_stacks import Pruner, Stacks
 from coordinator.report.viewer_waits import wait_parts
 from rayflame_workers.protocol import SLOT_SECONDS
@@ -67,6 +68,7 @@ def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
         "findings": [described(each, links) for each in findings],
         "problems": [problem._asdict() for problem in profile.problems],
         **wait_parts(profile, findings, links),
+        "gauges": gauge_parts(profile),
         "wait_names": list(wait_names),
         "frames": [(frame.name, *frame) for frame in frames],
         "nodes": [_node(node) for node in profile.nodes.values()],
@@ -78,6 +80,13 @@ def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
             "critical_stacks": stacks(critical),
             **dict(zip(("rows", "edges"), _rows(profile.columns, waits), strict=True)),
             **dict(zip(("critical_rows", "critical_edges"), _rows(critical.columns, waits), strict=True)),
+            **dict(
+                zip(
+                    ("memory_rows", "memory_edges"),
+                    _rows(viewed(profile, "memory").columns, waits),
+                    strict=True,
+                )
+            ),
             "track_nodes": _packed([nodes[track.node_id] for track in tracks]),
             "track_usage": _packed(profile.columns.times, "<f4"),
         },

@@ -26,9 +26,18 @@ class Links:
     def of_finding(self, finding: Finding) -> Address | None:
         if finding.node_id and not finding.frame:
             return {"tab": "nodes", "node": finding.node_id}
+        if finding.kind in ("memory_growth", "gpu_idle") and (address := self._of_gauge(finding)):
+            return address
         if finding.kind in ABOUT_WAITS and (address := self.on_critical_path(finding.frame)):
             return address
         return self.of_frame(finding.vertex, finding.subtask, finding.frame)
+
+    def _of_gauge(self, finding: Finding) -> Address | None:
+        vertex, subtask, frame = finding.vertex, finding.subtask, finding.frame
+        if finding.kind == "memory_growth" and self._time_in(frame, "memory", vertex, subtask):
+            return {"vertex": vertex, "subtask": subtask, "frame": frame, "view": "memory"}
+        # A GPU's holder may wait for other work, which has the frame.
+        return None if self._time_in(frame, "full", vertex, subtask) else {"frame": frame}
 
     def of_frame(self, vertex: str, subtask: int | None, frame: str) -> Address | None:
         """In the view that has the most of it, since a suspended coroutine is in a view of its own."""

@@ -37,7 +37,11 @@ export function seconds(value) {
 
 export const rangeText = ({ from, to }) => `${from} s to ${to < Infinity ? `${to} s` : "the end"}`;
 
-export const micros = (value) => seconds(value / 1e6);
+// What the view that is being drawn weighs its rows by: microseconds, or in the memory view bytes.
+let isInBytes = false;
+export const weighIn = (view) => (isInBytes = view === "memory");
+export const micros = (value) => (isInBytes ? bytes(value) : seconds(value / 1e6));
+export const timeOr = (ofTime, ofGrowth) => (isInBytes ? ofGrowth : ofTime);
 
 export function bytes(value) {
   const units = ["B", "KiB", "MiB", "GiB", "TiB"];
@@ -54,7 +58,7 @@ export function ago(epochSeconds) {
 
 /** `gil_contention` becomes "GIL contention". */
 export function words(code) {
-  const text = code.replaceAll("_", " ").replace(/\b(gil|cpu)\b/g, (word) => word.toUpperCase());
+  const text = code.replaceAll("_", " ").replace(/\b(gil|cpu|gpu)\b/g, (word) => word.toUpperCase());
   return text.charAt(0).toUpperCase() + text.slice(1);
 }
 

@@ -4,7 +4,7 @@ import { activityChart } from "./activity.js";
 import { change, changed, link } from "./address.js";
 import { frameColor } from "./colors.js";
 import { h } from "./dom.js";
-import { count, integer, micros, percent, rangeText } from "./format.js";
+import { count, integer, micros, percent, rangeText, timeOr } from "./format.js";
 import { figures, frameTitle, hotLines } from "./frame_facts.js";
 import { functionRows } from "./functions_tab.js";
 import { memo } from "./redraw.js";
@@ -68,7 +68,7 @@ function waitsIn({ profile, scope, filter }, { stacks, total }) {
 
 function wholeOfShares({ scope, view, filter, weights }) {
   const range = hasRange(filter) ? `, ${rangeText(filter)}` : "";
-  return `Shares are of ${micros(weights.total)}: all time of ${scope.vertex ? scope.name : "all vertices"} in the view ${viewTitle(view)}${range}. `;
+  return `Shares are of ${micros(weights.total)}: all ${timeOr("time", "growth")} of ${scope.vertex ? scope.name : "all vertices"} in the view ${viewTitle(view)}${range}. `;
 }
 
 /** A finding counts other time than the graph does, so its figure needs its own words. */
@@ -95,7 +95,7 @@ function hottestFunctions({ weights, before }) {
       h("span.number", percent(self / weights.total)),
     );
   const rows = hottest(functionRows(weights, before)).slice(0, LISTED).map(row);
-  return h("section", h("div", h("h2.minor", "Most self time"), h("ul.bars", rows)));
+  return h("section", h("div", h("h2.minor", timeOr("Most self time", "Most growth of its own")), h("ul.bars", rows)));
 }
 
 function spenders(selection) {
@@ -107,7 +107,7 @@ function spenders(selection) {
     h("span.number", micros(inFrame)),
   ];
   const extent = `${integer(rows.length)} of ${count(selection.peers.length, "subtask")}`;
-  return subtaskList("Who spends time in it", extent, selection.scope, rows, cells);
+  return subtaskList(timeOr("Who spends time in it", "Who grows in it"), extent, selection.scope, rows, cells);
 }
 
 function sideBySide(selection) {

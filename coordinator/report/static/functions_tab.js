@@ -3,7 +3,7 @@
 import { changed, link, state } from "./address.js";
 import { frameColor } from "./colors.js";
 import { h } from "./dom.js";
-import { count, matcher, micros, percent, points } from "./format.js";
+import { count, matcher, micros, percent, points, timeOr } from "./format.js";
 import { framePlace } from "./frame_facts.js";
 import { memo } from "./redraw.js";
 import { rayFramesOption } from "./sample_controls.js";
@@ -54,9 +54,9 @@ export function functionsTab({ weights, before }) {
       value: (row) => row.frame.name,
       cell: name,
     },
-    timeColumn("self", "Self", "Time in the function itself"),
+    timeColumn("self", "Self", `${timeOr("Time", "Growth")} in the function itself`),
     changeColumn("self", "Self change"),
-    timeColumn("total", "Total", "Time in the function and in what it calls"),
+    timeColumn("total", "Total", `${timeOr("Time", "Growth")} in the function and in what it calls`),
     changeColumn("total", "Total change"),
     { title: "", cell: callersLink },
   ];

@@ -4,9 +4,10 @@ import { changed, link } from "./address.js";
 import { nodeLink } from "./dashboard.js";
 import { h } from "./dom.js";
 import { bytes, count, integer, percent, ratio, seconds, sum } from "./format.js";
+import { gpuTable, memoryOfNode } from "./gauges.js";
 import { nodesIn } from "./narrowing.js";
 import { table } from "./table.js";
-import { empty, legend, meter } from "./widgets.js";
+import { empty, legend } from "./widgets.js";
 
 const CPU_KINDS = [
   { key: "user", label: "User", color: "var(--running)" },
@@ -65,7 +66,7 @@ export function nodesTab({ profile, scope, filter }) {
     },
     figure("cpu", "CPU", (node) => node.busy, cpu),
     { title: "CPU over time", class: "chart", cell: cpuChart },
-    figure("memory", "Peak memory", (node) => node.memory, memory),
+    figure("memory", "Peak memory", (node) => node.memory, (node) => memoryOfNode(profile, node)),
     figure("network", "Network", (node) => node.received + node.sent, network),
     {
       key: "rate",
@@ -79,6 +80,7 @@ export function nodesTab({ profile, scope, filter }) {
   return [
     table("Nodes", nodes.map(summarize), columns, "-cpu"),
     h("div.toolbar.small", h("span.grow"), legend([...new Set(nodes.flatMap(nodeKinds))])),
+    gpuTable(profile, nodes),
   ];
 }
 
@@ -113,12 +115,6 @@ function cpuChart({ usage, busy }) {
     return h("span", props, kinds.toReversed().map(part));
   };
   return h("div.columns", { role: "img", "aria-label": `${percent(busy)} busy` }, usage.map(column));
-}
-
-function memory({ memory: used, last }) {
-  const most = last.memory_limit || last.memory_total;
-  const limit = last.memory_limit ? "a limit of " : "";
-  return twoLines([bytes(used), meter(ratio(used, most))], `of ${limit}${bytes(most)}`);
 }
 
 const network = ({ received, sent }) => twoLines(`${bytes(received)}/s in`, `${bytes(sent)}/s out`);

@@ -6,7 +6,7 @@
 import { nodeNamer } from "./dashboard.js";
 
 export const ROW_WIDTH = 6;
-const OUTLIER_KINDS = ["straggler", "stuck"];
+const OUTLIER_KINDS = ["straggler", "stuck", "memory_growth", "gpu_idle", "died"];
 
 export async function readProfile({ packed, ...data }) {
   const unpack = async ([name, text]) => [name, await unpackNumbers(text)];
@@ -47,11 +47,12 @@ export async function readProfile({ packed, ...data }) {
     shownStacks: chains,
     bucket_seconds: data.critical_bucket_seconds,
   };
+  profile.memory = { ...profile, rows: numbers.memory_rows, edges: numbers.memory_edges };
   return profile;
 }
 
 /** The profile that has the rows of that view. Its `sampled` has those that were sampled. */
-export const viewed = (profile, view) => (view === "critical" ? profile.critical : profile);
+export const viewed = (profile, view) => (["critical", "memory"].includes(view) ? profile[view] : profile);
 
 async function unpackNumbers(text) {
   const characters = atob(text);

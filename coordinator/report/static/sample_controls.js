@@ -16,6 +16,7 @@ const VIEWS = {
     "The job's elapsed time, by what it was waiting for",
     "Nothing that the job waited for was sampled here.",
   ],
+  memory: ["Memory", "Growth that stayed, by the code that first touched it", "No memory grew here and stayed."],
 };
 
 export const viewTitle = (view) => VIEWS[view][0];
@@ -40,6 +41,8 @@ export function viewNote({ view, scope }) {
   const part = scope.vertex ? ` This is the part of it that ends in ${scope.name}.` : "";
   const text =
     "The job's elapsed time, from the line that waits down to the line that it waits for. Work that nobody waits for has no width.";
+  const growth = "Growth that stayed, by the code that first touched it. That may not be the code that holds it.";
+  if (view === "memory") return h("p.notice", growth);
   return view === "critical" && h("p.notice", text, part);
 }
 

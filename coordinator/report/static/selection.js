@@ -2,6 +2,7 @@
 
 import { isOn, state } from "./address.js";
 import { otherProfile, restOfVertex } from "./baseline.js";
+import { weighIn } from "./format.js";
 import { sampledIn } from "./narrowing.js";
 import { viewed } from "./profile.js";
 import { memo } from "./redraw.js";
@@ -41,6 +42,7 @@ const weightsOf = memo(weigh);
 export function currentSelection(whole, other) {
   const view = Object.hasOwn(whole.views, state.view) ? state.view : "full";
   const profile = viewed(whole, view);
+  weighIn(view);
   const scope = findScope(profile, state.vertex, state.subtask, state.attempt);
   const filter = filterOf(profile, view, state.from, state.to, state.node);
   const peers = peersOf(profile, (scope.vertex ?? profile).subtasks, filter);

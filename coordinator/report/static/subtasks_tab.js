@@ -3,7 +3,8 @@
 import { activityChart } from "./activity.js";
 import { nodeLink, workLink } from "./dashboard.js";
 import { h } from "./dom.js";
-import { count, integer, micros, percent, ratio, seconds, sum } from "./format.js";
+import { count, integer, micros, percent, ratio, seconds, sum, timeOr } from "./format.js";
+import { subtaskGaugeColumns } from "./gauges.js";
 import { nodeIdsOf, sampledIn, usageOf } from "./narrowing.js";
 import { hasFailed, retriesOf, troubleBadges } from "./outcomes.js";
 import { outlierBadges, subtaskLink, subtaskOrder, subtaskRows } from "./subtask_rows.js";
@@ -47,7 +48,7 @@ export function subtasksTab(selection) {
     },
     {
       key: "time",
-      title: "Time",
+      title: timeOr("Time", "Growth"),
       class: "number",
       value: (row) => row.time,
       cell: (row) => micros(row.time),
@@ -75,6 +76,7 @@ export function subtasksTab(selection) {
       class: "chart narrow",
       cell: (row) => usageBar(usage(row)),
     },
+    ...subtaskGaugeColumns(selection, rows),
   ];
   return [
     h(

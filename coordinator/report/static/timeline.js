@@ -2,7 +2,7 @@
 
 import { change } from "./address.js";
 import { h } from "./dom.js";
-import { micros, rangeText } from "./format.js";
+import { micros, rangeText, timeOr } from "./format.js";
 import { memo } from "./redraw.js";
 import { atAnyTime, eachRow, hasRange } from "./weights.js";
 import { chip, legend } from "./widgets.js";
@@ -39,7 +39,8 @@ export function timeline({ profile, scope, filter }, window) {
   const first = clamp(Math.floor(filter.from / step));
   const last = clamp(Math.ceil(filter.to / step) - 1);
   const whole = first === 0 && last === columns.length - 1;
-  const kinds = [RUNNING, WAITING, ...(columns.some((column) => column.unknown) ? [UNKNOWN] : [])];
+  const states = [RUNNING, WAITING, ...(columns.some((column) => column.unknown) ? [UNKNOWN] : [])];
+  const kinds = timeOr(states, [{ ...RUNNING, label: "Growth that stayed" }]);
   const tallest = Math.max(1, ...columns.map((column) => column.total));
 
   function selectRange(one, other, gesture = "range") {
@@ -68,7 +69,7 @@ export function timeline({ profile, scope, filter }, window) {
     const part = (time, { color }) =>
       h("span", { style: `height:${(time / tallest) * 100}%;background:${color}` });
     const known = unknown < total || !total ? `, of which ${micros(running)} on CPU` : "";
-    const title = `${textOf(at, at)}: ${micros(total)}${known}`;
+    const title = `${textOf(at, at)}: ${micros(total)}${timeOr(known, "")}`;
     const props = { title, class: (at < first || at > last) && "outside" };
     const parts = [part(total - running - unknown, WAITING), part(running, RUNNING)];
     return h("span", props, unknown > 0 && part(unknown, UNKNOWN), parts);
