@@ -23,7 +23,9 @@ _MANY_CALLS = 20
 _MOST_CALL_COST_SECONDS = 0.01
 _CALLS_ON_RECORD = 1000
 _LEAST_GENERATIONS = 3
+_LEAST_COPY_SECONDS = 0.004  # submitting a call with small arguments takes a tenth of this
 PICKLING, SUBMITTING, SCHEDULING, RUNNING = "pickling", "submitting", "scheduling", "running"
+EXPORTING = "exporting"
 
 
 def is_rays_work(profile: ProfileData, chain: list[Link]) -> str:
@@ -36,7 +38,10 @@ def is_rays_work(profile: ProfileData, chain: list[Link]) -> str:
     is_around_a_call = not place.is_own and table.frames[table.shown(stack)[0].frame].kind == "ray"
     if not (called.startswith(names.PACKAGE) or table.is_chore(stack) or is_around_a_call) or place.imports:
         return ""
-    if any(frame.file.startswith(names.SERIALIZATION_FILES) for frame, _ in table.trace(stack)):
+    rays = [frame for frame, _ in table.trace(stack) if frame.kind == "ray"]
+    if any(frame.function.rpartition(".")[2] in names.EXPORTERS for frame in rays):
+        return EXPORTING
+    if any(frame.file.startswith(names.SERIALIZATION_FILES) for frame in rays):
         return PICKLING
     return SUBMITTING if called.startswith(names.SUBMISSION_FILES) else RUNNING * is_around_a_call
 
@@ -55,7 +60,7 @@ def find(survey: Survey) -> Iterator[Finding]:
         is_large = sum(shares.values()) >= max(
             _LEAST_SHARE, users, _LEAST_SAMPLES * profile.interval / profile.seconds
         )
-        if is_large and (finding := _judge(survey, chores, shares)):
+        if is_large and (finding := _judge(survey, chores, shares, users)):
             yield finding
 
 
@@ -71,14 +76,27 @@ def is_users(profile: ProfileData, chain: list[Link]) -> bool:
     )
 
 
-def _judge(survey: Survey, chores: dict[str, list[Spot]], shares: dict[str, float]) -> Finding | None:
+def _cost(profile: ProfileData, share: float) -> tuple[str, dict[str, float]]:
+    """The beginning of a sentence, and its figures."""
+    seconds = share * profile.seconds
+    lead = f"{share:.0%} of the job's time ({duration(seconds)}) goes to"
+    return lead, {"share": share, "seconds": seconds, "saved_seconds": seconds}
+
+
+def _judge(
+    survey: Survey, chores: dict[str, list[Spot]], shares: dict[str, float], users: float
+) -> Finding | None:
+    """`users` is the share of the user's own work."""
     profile, share = survey.profile, sum(shares.values())
-    figures = {"share": share, "seconds": share * profile.seconds, "saved_seconds": share * profile.seconds}
-    lead = f"{share:.0%} of the job's time ({duration(share * profile.seconds)}) goes to"
+    lead, figures = _cost(profile, share)
+    if 2 * shares.get(EXPORTING, 0.0) >= share:
+        return _exporting(chores[EXPORTING], lead, figures)
     if 2 * shares.get(PICKLING, 0.0) >= share:
         return _pickling(chores[PICKLING], lead, figures)
+    if 2 * shares.get(SUBMITTING, 0.0) >= share and _copies_much(chores[SUBMITTING][0]):
+        return _pickling(chores[SUBMITTING], lead, figures)
     callers = chores.get(SUBMITTING) or chores.get(SCHEDULING)
-    spot = callers[0] if callers else chores[RUNNING][0].at_waiters()
+    spot = callers[0] if callers else max(chores.values(), key=lambda own: own[0].share)[0].at_waiters()
     # Routing is most of any light request, and batching calls is no remedy for that.
     if not spot.place.is_own or spot.vertex.kind == "serve":
         return None
@@ -87,6 +105,7 @@ def _judge(survey: Survey, chores: dict[str, list[Spot]], shares: dict[str, floa
     mostly_waits = tiny is None and 2 * shares.get(SCHEDULING, 0.0) >= share
     if mostly_waits and (churn := _new_workers(survey, spot.vertex.job_id)):
         spot = chores[SCHEDULING][0]
+        lead, figures = _cost(profile, 1 - users)  # with the imports of each new worker
         sentence = f"{lead} starting workers: {waiter(profile, last_stack(spot.chain))} waits for {churn}"
         return finding_at(spot, "overhead", [sentence], **figures)
     awaited = sum(map(_distinct_waits, chores.get(SCHEDULING, ())))
@@ -121,6 +140,28 @@ def _pickling(spots: list[Spot], lead: str, figures: dict[str, float]) -> Findin
             " waits for.",
             "Pass less, or pass NumPy arrays or Arrow tables, which are not copied.",
         ]
+    return finding_at(spot, "overhead", sentences, **figures)
+
+
+def _copies_much(submitting: Spot) -> bool:
+    """Ray copies an array into the object store below its last frame, so only the time per call shows it."""
+    profile = submitting.profile
+    vertices = (each for each in profile.vertices.values() if each.job_id == submitting.vertex.job_id)
+    calls = [
+        max(len(each.finished_seconds), sum(len(s.attempts) for s in each.subtasks)) for each in vertices
+    ]
+    is_counted = 0 < sum(calls) < _CALLS_ON_RECORD and submitting.place.is_own
+    return is_counted and submitting.is_running and submitting.seconds / sum(calls) >= _LEAST_COPY_SECONDS
+
+
+def _exporting(spots: list[Spot], lead: str, figures: dict[str, float]) -> Finding:
+    spot = next((each for each in spots if each.place.is_own), None) or spots[0].at_waiters()
+    sentences = [
+        f"{lead} sending the code of a remote function or class to the workers, for"
+        f" {waiter(spot.profile, last_stack(spot.chain))}. Ray does that each time it is defined, with all"
+        " that it refers to.",
+        "Define it once, outside any loop, and pass large values to it through `ray.put`.",
+    ]
     return finding_at(spot, "overhead", sentences, **figures)
 
 

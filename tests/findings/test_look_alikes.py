@@ -151,3 +151,76 @@ def test_one_long_block_counts_though_it_is_rare_and_a_few_short_ones_do_not(blo
 )
 def test_what_ray_runs_for_itself_is_not_the_users_work(stack):
     assert job(thread(call(0, vertex="Proxy.run"), runs(0, 5, *stack))).findings == []
+
+
+QUEUE_GET = frame("Queue.get", "queue.py", kind="library")
+EVENT_WAIT = frame("Event.wait", "threading.py", kind="library")
+
+
+@pytest.mark.parametrize(
+    ("stack", "found"),
+    [(["prefetch", "download"], [("bottleneck", "Model.step", "download")]), (["beat", EVENT_WAIT], [])],
+)
+def test_a_wait_at_a_queue_goes_to_a_thread_that_works_and_not_to_a_heartbeat(stack, found):
+    step = call(0, vertex="Model.step")
+    made = job(
+        thread(DRIVER, gets(0, 5, "main", step)),
+        thread(step, blocked(0, 5, "step", QUEUE_GET, kind="lock"), tid=1),
+        thread(step, blocked(0, 5, *stack), role="thread", tid=2),
+    )
+    assert causes(made) == found
+
+
+def test_consumers_of_rays_queue_wait_for_the_producer_and_not_for_each_other():
+    producer, consumers = task(9, "produce"), [task(n, "consume") for n in range(3)]
+    get = frame("Queue.get", "ray/util/queue.py", kind="ray")
+    starved = blocked(0, 5, "consume", get, GET, kind="tasks", tasks=(call(7).task_id,))
+    made = job(
+        thread(DRIVER, gets(0, 5, "main", producer, *consumers)),
+        thread(producer, runs(0, 5, "produce", "scan")),
+        *(thread(each, starved) for each in consumers),
+    )
+    assert causes(made) == [("bottleneck", "produce", "scan")]
+    assert made.findings[0].figures["share"] == pytest.approx(1)
+
+
+def test_a_brief_last_task_does_not_take_the_time_of_the_one_that_made_its_argument():
+    rounds = [(at / 2, task(2 * at, "parse"), task(2 * at + 1, "write")) for at in range(9)]
+    made = job(
+        thread(DRIVER, *(gets(at, at + 0.5, "main", last) for at, _, last in rounds), runs(4.5, 5, "main")),
+        *(thread(first, runs(at, at + 0.4, "parse")) for at, first, _ in rounds),
+        *(thread(last, runs(at + 0.4, at + 0.5, "write")) for at, _, last in rounds),
+    )
+    assert causes(made) == [("bottleneck", "parse", "parse")]
+
+
+def test_a_brief_call_does_not_take_the_time_of_the_one_that_it_was_queued_behind():
+    rounds = [(at / 2, call(0, 2 * at, "Store.push"), call(0, 2 * at + 1, "Store.pull")) for at in range(10)]
+    made = job(
+        thread(DRIVER, *(gets(at, at + 0.5, "main", pull) for at, _, pull in rounds)),
+        *(thread(push, runs(at, at + 0.4, "push")) for at, push, _ in rounds),
+        *(thread(pull, runs(at + 0.4, at + 0.5, "pull")) for at, _, pull in rounds),
+    )
+    assert causes(made) == [("bottleneck", "Store.push", "push")]
+
+
+@pytest.mark.parametrize(
+    ("below", "calls", "advice"),
+    [
+        ([frame("pickle_dumps", "ray/_common/serialization.py", kind="ray")], 20, "Define it once"),
+        ([], 20, "`ray.put` it once"),
+        ([], 2000, "give each a batch"),
+    ],
+    ids=["a function defined anew", "a large array", "tiny tasks"],
+)
+def test_time_in_submitting_is_explained_by_what_is_sent(below, calls, advice):
+    remote = frame("RemoteFunction._remote", "ray/remote_function.py", kind="ray")
+    made = job(thread(DRIVER, runs(0, 5, "main", remote, *below)), thread(task(0, "f"), runs(0, 0.1, "f")))
+    made.vertices["f"].finished_seconds = [0.002] * calls
+    assert causes(made) == [("overhead", "(driver)", "main")] and advice in made.findings[0].message
+
+
+def test_a_long_run_of_submissions_is_no_stall():
+    remote = frame("RemoteFunction._remote", "ray/remote_function.py", kind="ray")
+    spans = runs(0, 1, "main", "plan"), runs(1, 4, "main", remote), runs(4, 5, "main", "plan")
+    assert causes(job(thread(DRIVER, *spans))) == [("overhead", "(driver)", "main")]

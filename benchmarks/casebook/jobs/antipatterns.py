@@ -132,13 +132,12 @@ def more_native_threads_than_cores():
 
 @ray.remote
 def row_sum(matrix, row):
-    time.sleep(0.01)
     return float(matrix[row].sum())
 
 
 @case("overhead", "a_large_array_by_value", has_fix=True)
 def a_large_array_by_value(fixed=False):
-    matrix = np.ones((2500, 1000))
+    matrix = np.ones((4000, 1000))
     argument = ray.put(matrix) if fixed else matrix
     while True:
         ray.get([row_sum.remote(argument, row) for row in range(4)])

@@ -1,6 +1,8 @@
 """Jobs that wait through a queue, a pool, a poll or a thread, where no line names the slow task."""
 
 import asyncio
+import queue as local_queues
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -34,9 +36,14 @@ def consume(queue, is_slow):
         insert_row() if is_slow else time.sleep(0.02)
 
 
+@ray.remote
+def warm_up():
+    time.sleep(0.5)
+
+
 def conveyor(slow_producer, consumers):
     queue = Queue(maxsize=2)
-    queue.put("item")
+    ray.get([warm_up.remote() for _ in range(4)])
     yield
     ray.get(
         [
@@ -46,12 +53,12 @@ def conveyor(slow_producer, consumers):
     )
 
 
-@case("bottleneck", "list_bucket", settle=3)
+@case("bottleneck", "list_bucket", settle=1)
 def consumers_wait_for_one_producer():
     yield from conveyor(slow_producer=True, consumers=2)
 
 
-@case("bottleneck", "insert_row", settle=3)
+@case("bottleneck", "insert_row", settle=1)
 def a_full_queue_holds_its_producer_back():
     yield from conveyor(slow_producer=False, consumers=1)
 
@@ -96,6 +103,7 @@ def solve(number):
 
 @case(STILL, "acquire_license", settle=2)
 def a_driver_polls_for_a_task_that_hangs():
+    ray.get([solve.remote(0) for _ in range(8)])
     waiting = [solve.remote(number) for number in range(6)]
     yield
     while waiting:
@@ -121,6 +129,38 @@ def a_call_waits_for_its_own_thread():
     while True:
         ray.get(prefetcher.step.remote())
         yield
+
+
+@ray.remote
+class Feeder:
+    def __init__(self, is_slow):
+        self.batches = local_queues.Queue(2)
+        threading.Thread(target=self.prefetch, args=(is_slow,), daemon=True).start()
+
+    def prefetch(self, is_slow):
+        while True:
+            self.batches.put(read_object() if is_slow else None)
+
+    def step(self):
+        self.batches.get()
+        time.sleep(0.1)
+
+
+def feed(is_slow):
+    feeders = [Feeder.remote(is_slow) for _ in range(2)]
+    while True:
+        ray.get([each.step.remote() for each in feeders])
+        yield
+
+
+@case("bottleneck", "read_object")
+def a_prefetching_thread_falls_behind():
+    yield from feed(is_slow=True)
+
+
+@case()
+def a_prefetching_thread_keeps_up():
+    yield from feed(is_slow=False)
 
 
 def run_batch():

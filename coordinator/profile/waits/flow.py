@@ -25,6 +25,7 @@ _MOST_PIECES = 200_000  # that are followed on, at all levels together
 _PARTS = 20_000  # of the window. Time that would be spread more thinly goes to an even draw of its takers
 _LEAST_CHAIN = 1e-4  # of the window
 _COVERED = 0.8  # of a wait. Above this, what its tasks do not account for is sampling noise
+_LEAST_GAP_SAMPLES = 3  # a shorter gap is no reason to infer other work
 _EARLY_WEIGHT = 1e-6
 _HELPERS = ("", "child", "thread")
 
@@ -87,7 +88,9 @@ class Flow:
             [_HELPERS.index(role) if role in _HELPERS else 0 for role in roles], np.int64
         )
         self._ended: list[Time] = []
-        time, routes = self._roots()
+        roots = self._routes.roots()
+        self._jobs = len(roots) or 1
+        time, routes = self._begin(roots)
         followed = 0
         for _ in range(_MOST_LEVELS):
             followed += len(routes)
@@ -103,50 +106,64 @@ class Flow:
             chain.append(self.links[chain[-1].parent])
         return chain[::-1]
 
-    def _roots(self) -> tuple[Time, Array]:
-        presence, roots = self._presence, self._routes.roots()
+    def _begin(self, roots: list[tuple[int, int]]) -> tuple[Time, Array]:
+        presence = self._presence
         routes, tracks = np.repeat(np.array(roots, np.int64).reshape(-1, 2), presence.steps, axis=0).T
         links = [self._link(Link(-1, int(presence.owners.vertex[track]))) for _, track in roots]
         steps = np.tile(np.arange(presence.steps), len(roots))
-        micros, nothing = presence.micros[steps] / (len(roots) or 1), np.zeros_like(steps)
+        micros, nothing = presence.micros[steps] / self._jobs, np.zeros_like(steps)
         return Time(
             np.repeat(np.array(links, np.int64), presence.steps), steps, micros, tracks, nothing, nothing
         ), routes
 
     def _at_tracks(self, time: Time, routes: Array) -> tuple[Time, Array]:
-        """Hands the time to the first group of its route that has someone there. Also returns the lenses."""
+        """Hands the time to its route's groups, each for as long as it ran. Also returns the lenses."""
+        presence = self._presence
         used, routes = np.unique(routes, return_inverse=True)
         own = [self._routes.all[route] for route in used.tolist()]
-        groups, there = np.full(len(routes), -1), np.zeros(len(routes))
+        through_ray = np.array([route.through_ray for route in own])[routes]
         is_sure = np.array([group.mark != INFERRED for group in self._routes.groups] or [False])
+        _, cells = np.unique(routes * presence.steps + time.step, return_inverse=True)
+        waited = np.bincount(cells, time.micros)[cells] * self._jobs
+        least_gap = np.maximum((1 - _COVERED) * waited, _LEAST_GAP_SAMPLES * presence.profile.interval * 1e6)
+        there, before, offers = np.zeros(len(routes)), np.full(len(routes), -1), [np.zeros((5, 0))]
         for choice in range(max(len(route.groups) for route in own)):
             offered = np.array([(*route.groups[choice:], -1)[0] for route in own])[routes]
-            # The call that ends last may fill little of a step, and the other awaited ones the rest.
-            may_fill = is_sure[offered] & (there < _COVERED * self._presence.micros[time.step])
-            open_ = np.flatnonzero(((groups < 0) | may_fill) & (offered >= 0))
-            members = _Members(self._presence, self._routes, offered[open_], time.step[open_])
-            there[open_] = np.maximum(there[open_], members.totals[members.which])
-            groups[open_] = np.where((groups[open_] < 0) & (there[open_] > 0), offered[open_], groups[open_])
-        for route in np.unique(routes[groups < 0]).tolist() if (groups < 0).any() else ():
-            self._end(time.at((groups < 0) & (routes == route)), own[route].otherwise)
-        found = groups >= 0
-        through_ray = np.array([route.through_ray for route in own])[routes]
-        time = self._without_overhead(time.at(found), groups[found], there[found], through_ray[found])
-        return self._share_out(time, groups[found])
+            # A task may fill little of a step, and what it had to wait for the rest.
+            has_room = np.where(
+                is_sure[offered], there < _COVERED * presence.micros[time.step], waited - there >= least_gap
+            )
+            pieces = np.flatnonzero(((there == 0) | (through_ray & has_room)) & (offered >= 0))
+            members = _Members(presence, self._routes, offered[pieces], time.step[pieces])
+            # Each group includes those before it.
+            ran = np.maximum(members.totals[members.which] - there[pieces], 0)
+            taken = np.clip(waited[pieces] - there[pieces], 0, ran)
+            there[pieces] += ran
+            offers.append(np.stack([pieces, offered[pieces], before[pieces], ran, taken])[:, ran > 0])
+            before[pieces[ran > 0]] = offered[pieces[ran > 0]]
+        for route in np.unique(routes[there == 0]).tolist():
+            self._end(time.at((there == 0) & (routes == route)), own[route].otherwise)
+        *indexes, ran, taken = np.concatenate(offers, axis=1)
+        pieces, groups, before = np.array(indexes, np.int64)
+        time = time.at(pieces)
+        time = time._replace(micros=time.micros * taken / np.bincount(pieces, taken)[pieces])
+        time = self._without_overhead(time, groups, ran, through_ray[pieces])
+        return self._share_out(time.at(taken > 0), groups[taken > 0], before[taken > 0])
 
-    def _without_overhead(self, time: Time, groups: Array, there: Array, through_ray: Array) -> Time:
+    def _without_overhead(self, time: Time, groups: Array, ran: Array, through_ray: Array) -> Time:
         """Where a line waits far longer than its tasks run, the rest is Ray's."""
         _, firsts = np.unique(np.stack([time.link, groups, time.step]), axis=1, return_index=True)
-        ran = np.bincount(time.link[firsts], there[firsts], len(self.links))
+        ran = np.bincount(time.link[firsts], ran[firsts], len(self.links))
         covered = ran[time.link] / np.bincount(time.link, time.micros, len(self.links))[time.link]
         kept = np.where(through_ray & (covered < _COVERED), covered, 1.0)
         self._end(time._replace(micros=time.micros * (1 - kept)).at(kept < 1), OVERHEAD)
         return time._replace(micros=time.micros * kept)
 
-    def _share_out(self, time: Time, groups: Array) -> tuple[Time, Array]:
+    def _share_out(self, time: Time, groups: Array, before: Array) -> tuple[Time, Array]:
+        """The members of the group `before` have had their part."""
         all_groups = self._routes.groups
-        keys, which = np.unique(np.stack([time.link, groups, time.step]), axis=1, return_inverse=True)
-        (links, groups, steps), micros = keys, np.bincount(which.ravel(), time.micros, keys.shape[1])
+        keys, which = np.unique(np.stack([time.link, groups, before, time.step]), axis=1, return_inverse=True)
+        (links, groups, before, steps), micros = keys, np.bincount(which.ravel(), time.micros, keys.shape[1])
         links = np.array(
             [
                 self._marked(link, all_groups[group].mark)
@@ -156,11 +173,21 @@ class Flow:
         )
         members = _Members(self._presence, self._routes, groups, steps)
         sources, takers, parts = members.draw(np.ceil(micros / self._window * _PARTS).astype(np.int64))
+        is_new = ~self._are_members(members.tracks[takers], before[sources])
+        is_new |= np.bincount(sources, is_new)[sources] == 0  # a small draw may have no other
+        sources, takers, parts = sources[is_new], takers[is_new], parts[is_new]
+        parts = parts / np.bincount(sources, parts)[sources]
         nothing = np.zeros_like(sources)
         shared = Time(
             links[sources], steps[sources], micros[sources] * parts, members.tracks[takers], nothing, nothing
         )
         return shared, members.lenses[takers]
+
+    def _are_members(self, tracks: Array, groups: Array) -> Array:
+        size = len(self._presence.owners.tracks)
+        used = np.unique(groups[groups >= 0]).tolist()
+        members = [group * size + track for group in used for track in self._routes.groups[group].tracks]
+        return np.isin(groups * size + tracks, members)
 
     def _at_rows(self, time: Time, lenses: Array) -> Iterator[tuple[Time, Array]]:
         """Spreads each track's time over its rows in that step. Also gives their routes."""

@@ -12,7 +12,7 @@ import numpy as np
 from coordinator.profile.columns import Array
 from coordinator.profile.model import Subtask
 from coordinator.profile.pending import Pending
-from coordinator.profile.waits.presence import Presence
+from coordinator.profile.waits.presence import PARKED, Presence
 from rayflame_workers.protocol import SLOT_SECONDS
 
 
@@ -29,6 +29,12 @@ class Index:
 
     def running(self, tasks: Iterable[str]) -> list[int]:
         return [track for task in tasks for track in self.tasks.get(task, ())]
+
+    def only_awaits_events(self, track: int) -> bool:
+        """Nearly all its time, as a heartbeat's thread does."""
+        rows, places = self._tracks[track].rows, self._profile.places
+        is_parked = np.array([places[stack].holds_callers for stack in rows.stack.tolist()], bool)
+        return bool(rows.micros[is_parked].sum() > PARKED * rows.micros.sum())
 
     @cached_property
     def tasks(self) -> dict[str, list[int]]:

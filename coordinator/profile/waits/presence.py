@@ -17,7 +17,7 @@ from rayflame_workers.ray_private import names
 
 _MOST_CELLS = 2**21  # tracks times steps; past that the steps are longer
 _AS_LITTLE = 0.15  # of a step: peers that wait within this of the least are all the last to arrive
-_PARKED = 0.9  # of a call's time
+PARKED = 0.9  # of a call's time
 
 
 class Lead(IntEnum):
@@ -34,6 +34,7 @@ class Lead(IntEnum):
     CHILDREN = 8  # with nothing to say which
     COROUTINES = 9  # of the same event loop
     TRIALS = 10  # to the workers of Ray Train or Tune
+    QUEUE = 11  # to whoever may be at its other end
 
 
 class Lens(IntEnum):
@@ -45,7 +46,8 @@ class Lens(IntEnum):
     LEAVES = 3  # suspended or not, but not waiting for other coroutines
 
 
-_TO_OTHERS = (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA, Lead.COROUTINES, Lead.TRIALS)
+_TO_OTHERS = (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA, Lead.COROUTINES, Lead.TRIALS, Lead.QUEUE)
+_QUEUES = ("queue.py", "asyncio/queues.py", names.QUEUE_GET[0])
 _PARENTS = ("torch/utils/data/", "multiprocessing/", "subprocess.py")  # these wait for children
 _LEADS = {
     "tasks": Lead.TASKS,
@@ -78,7 +80,8 @@ class Presence:
         self._place_leads[_serves_datasets(profile)] = Lead.DATA
         # There a wait for a task is for one of Ray's own actors, which only passes on what others make.
         fits = np.array([place.call.endswith(".fit") for place in places.all], bool)[places.numbers]
-        self._is_relayed = (self._place_leads == Lead.DATA) | (fits & (self._place_leads == Lead.TRIALS))
+        self._is_relayed = np.isin(self._place_leads, (Lead.DATA, Lead.QUEUE))
+        self._is_relayed |= fits & (self._place_leads == Lead.TRIALS)
         self._takes_input = np.array([p.waits_for() is Wait.INPUT for p in places.all], bool)[places.numbers]
         self._holds_callers = np.array([place.holds_callers for place in places.all], bool)[places.numbers]
         self._meets = np.array([place.meets_peers for place in places.all], bool)[places.numbers]
@@ -207,7 +210,7 @@ class Presence:
         is_parked = (
             self._holds_callers[rows.stack] & self._is_vague[rows.wait] & np.isin(rows.state, (0, AWAITING))
         )
-        parked = profile.columns.per_track(micros * is_parked) > _PARKED * profile.columns.per_track(micros)
+        parked = profile.columns.per_track(micros * is_parked) > PARKED * profile.columns.per_track(micros)
         attempts, subtasks = self.owners.attempts, self.owners.subtasks
         calls = {
             attempts[attempt].task_id
@@ -238,6 +241,8 @@ def _lead_of(place: Place) -> Lead:
         return Lead.DATA
     if called.startswith(names.RUNNER_PACKAGES):
         return Lead.TRIALS
+    if called in _QUEUES:
+        return Lead.QUEUE
     if place.call in ("ray.get", "ray.wait"):
         return Lead.JOB
     return Lead.CHILDREN if called.startswith(_PARENTS) else Lead.NOWHERE

@@ -163,6 +163,8 @@ class Routes:
             case Lead.DEPLOYMENT:
                 replicas = (each for each in self._index.work if self._vertices[each].name == wait.detail)
                 return Route([self._group(replicas, Lens.ALL, QUEUED, key=(lead, wait.detail))])
+            case Lead.QUEUE:
+                return self._to_other_end(track)
         pool = self._pool(job_id, "data" if lead is Lead.DATA else "all")
         groups = [pool]
         if lead is not Lead.JOB:
@@ -182,6 +184,29 @@ class Routes:
             if track.role == "task"
         )
         return self._group(tracks, Lens.WORK, INFERRED, key=(job_id, "full"))
+
+    def _to_other_end(self, track: Track) -> Route:
+        """A queue does not know who fills or empties it. The waiter's own kind are on its own side."""
+        vertex, process = self._vertices[track.number], (track.node_id, track.pid)
+        threads = (
+            each
+            for each in self._index.processes[process]
+            if each != track.number
+            and not (track.role == self._tracks[each].role == "task" and self._vertices[each] is vertex)
+            and not self._index.only_awaits_events(each)
+        )
+        stages = (
+            each
+            for each in self._index.work
+            if (other := self._vertices[each]) is not vertex
+            and other.job_id == vertex.job_id
+            and other.kind not in _NOT_WORK
+        )
+        groups = [
+            self._group(threads, Lens.WORK, INFERRED),
+            self._group(stages, Lens.WORK, INFERRED, key=(Lead.QUEUE, id(vertex))),
+        ]
+        return Route(groups)
 
     def _to_helpers(self, wait: Wait, track: Track) -> Route:
         if wait.kind == "child":

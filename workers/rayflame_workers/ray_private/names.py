@@ -14,6 +14,8 @@ DATA_PACKAGE = "ray/data/"
 BATCH_FETCHING = ("ray/data/_internal/block_batching/iter_batches.py", "ray/data/_internal/iterator/")
 RUNNER_PACKAGES = ("ray/train/", "ray/tune/")  # their drivers poll the workers
 SERIALIZATION_FILES = ("ray/_private/serialization.py", "ray/cloudpickle/")
+# These send a remote function's or class's own code to the workers.
+EXPORTERS = ("pickle_dumps", "export", "export_actor_class", "fetch_and_register_remote_function")
 SUBMISSION_FILES = ("ray/remote_function.py", "ray/actor.py")
 API_FILE = "ray/_private/worker.py"  # has `get`, `wait` and `put`
 PLAIN_METHOD_FILE = "ray/_private/async_compat.py"  # puts an async actor's plain `def` on its loop
