@@ -24,6 +24,7 @@ from coordinator.findings import (
     stuck,
     unschedulable,
 )
+from coordinator.findings.alarm import led_by_alarms
 from coordinator.findings.finding import Finding
 from coordinator.findings.healthy import verdict
 from coordinator.findings.ranking import rank
@@ -58,7 +59,8 @@ def find(profile: ProfileData) -> list[Finding]:
         *_worst(_joined(cpu_starved.find(survey), "node")),
         *_worst(hotspot.find(survey), _MOST_HOTSPOTS),
     ]
-    return placed(rank(survey, found), [*memory.find(profile), *gpu_idle.find(survey)])
+    ranked = placed(rank(survey, found), [*memory.find(profile), *gpu_idle.find(survey)])
+    return led_by_alarms(profile, ranked)
 
 
 def _repeats(finding: Finding, others: Iterable[Finding]) -> bool:

@@ -36,7 +36,7 @@ def find(survey: Survey) -> Iterator[Finding]:
 
 
 def _find_in(survey: Survey, activities: list[Activity]) -> Finding | None:
-    done = {each for each in activities for call in each.subtask.attempts if call.outcome == "finished"}
+    done = {each for each in activities for call in each.subtask.attempts if call.is_done}
     if not activities or max(len(done), len(activities[0].vertex.finished_seconds)) < _LEAST_SIBLINGS:
         return None
     times = {each: _run_time(survey.profile, each) for each in activities if each.subtask.attempts}

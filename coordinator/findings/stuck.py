@@ -101,7 +101,7 @@ def _judge(
 
 def _never_moved(survey: Survey, odd: Activity) -> bool:
     """A place hides what goes on in libraries, and what helper threads do while the work waits for them."""
-    if any(attempt.outcome == "finished" for attempt in odd.subtask.attempts):
+    if any(attempt.is_done for attempt in odd.subtask.attempts):
         return False
     tracks = odd.subtask.tracks
     helpers = [track for track in tracks if track.role != "task"]

@@ -26,10 +26,11 @@ class Bounds:
 
 
 def fold_smallest(
-    segments: Iterable[Segment], running: Collection[str], keep: int
+    segments: Iterable[Segment], running: Collection[str], keep: int, least_samples: int = 0, spare: int = 0
 ) -> tuple[dict[TrackId, TrackId], Counter[VertexKey]]:
     """The remainder of each track but the `keep` largest, and the subtasks that each vertex so loses.
 
+    Of those with fewer than `least_samples`, only `spare` are kept.
     An attempt folds whole or not at all, and never while it runs. The calls of an actor fold into that
     actor. A plain task folds into its vertex's remainder, with its retries.
     """
@@ -49,7 +50,8 @@ def fold_smallest(
     lost: Counter[VertexKey] = Counter()
     for piece in sorted(ended, key=lambda tracks: -sum(map(samples.__getitem__, tracks))):
         keep -= len(piece)
-        if keep < 0:
+        spare -= len(piece) * (sum(map(samples.__getitem__, piece)) < least_samples)
+        if keep < 0 or spare < 0:
             remainders.update({track: _remainder_of(track) for track in piece})
             if piece[0].work.task_id and not piece[0].work.actor_id:
                 lost[vertex_key(piece[0].work)] += 1

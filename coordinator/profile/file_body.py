@@ -5,8 +5,7 @@ A reader passes over names that it does not know, and gives those that a file la
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -16,16 +15,15 @@ import numpy as np
 from coordinator.profile.columns import TIMES, Array, Columns, Rows
 from coordinator.profile.gauges import NO_GAUGES, Gauges
 from coordinator.profile.memory import Death
-from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Vertex
+from coordinator.profile.model import Alarm, Attempt, Node, ProfileData, Subtask, Track, Vertex
 from coordinator.profile.pending import Holder, Pending
 from coordinator.profile.stacks import Location, StackTable
+from coordinator.profile.tables import as_table, from_table
 from rayflame_workers.protocol import Effort, Frame, NodeUsage, Problem, Wait, pack_value
 
-Table = dict[str, Any]
 _T = TypeVar("_T")
 
 _PIECE = 2**13  # values packed in one call, which keeps the GIL
-_NESTED = {"subtasks", "attempts", "unattributed", "tracks", "columns", "effort", "usage", "scales"}
 
 
 def pieces(profile: ProfileData) -> Iterator[bytes]:
@@ -44,85 +42,72 @@ def _body(profile: ProfileData) -> dict[str, Any]:
         "asked": profile.asked,
         "cpus": profile.cpus,
         "is_recording": profile.is_recording,
-        "frames": _table(Frame, stacks.frames),
-        "locations": _table(Location, stacks.locations),
+        "frames": as_table(Frame, stacks.frames),
+        "locations": as_table(Location, stacks.locations),
         "stacks": stacks.stacks,
-        "waits": _table(Wait, columns.waits),
+        "waits": as_table(Wait, columns.waits),
         "rows": {name: {"bytes": c.itemsize, "values": c} for name, c in columns.rows._asdict().items()},
-        "tracks": _table(Track, tracks, without="number")
+        "tracks": as_table(Track, tracks, without="number")
         | {"rows": columns.sizes.tolist(), **dict(zip(TIMES, columns.times.T.tolist(), strict=True))},
-        "attempts": _table(Attempt, attempts) | {"tracks": [_numbers(each.tracks) for each in attempts]},
-        "subtasks": _table(Subtask, subtasks)
+        "attempts": as_table(Attempt, attempts) | {"tracks": [_numbers(each.tracks) for each in attempts]},
+        "subtasks": as_table(Subtask, subtasks)
         | {
             "attempts": [len(s.attempts) for s in subtasks],
             "tracks": [_numbers(s.unattributed) for s in subtasks],
         },
-        "vertices": _table(Vertex, vertices)
+        "vertices": as_table(Vertex, vertices)
         | {"key": list(profile.vertices), "subtasks": [len(each.subtasks) for each in vertices]},
-        "nodes": _table(Node, nodes) | {"usage": [_table(NodeUsage, node.usage) for node in nodes]},
-        "efforts": _table(Effort, [node.effort for node in nodes]),
+        "nodes": as_table(Node, nodes) | {"usage": [as_table(NodeUsage, node.usage) for node in nodes]},
+        "efforts": as_table(Effort, [node.effort for node in nodes]),
         "gauges": profile.gauges.as_plain(),
-        "deaths": _table(Death, profile.deaths),
-        "problems": _table(Problem, profile.problems),
-        "pending": _table(Pending, profile.pending)
-        | {"holders": [_table(Holder, each.holders) for each in profile.pending]},
+        "deaths": as_table(Death, profile.deaths),
+        "alarms": as_table(Alarm, profile.alarms),
+        "problems": as_table(Problem, profile.problems),
+        "pending": as_table(Pending, profile.pending)
+        | {"holders": [as_table(Holder, each.holders) for each in profile.pending]},
     }
 
 
 def fill(profile: ProfileData, body: dict[str, Any]) -> None:
-    tracks = _records(Track, body["tracks"])
-    attempts = _records(Attempt, body["attempts"])
+    tracks = from_table(Track, body["tracks"])
+    attempts = from_table(Attempt, body["attempts"])
     for attempt, numbers in zip(attempts, body["attempts"]["tracks"], strict=True):
         attempt.tracks = [tracks[number] for number in numbers]
-    subtasks = _records(Subtask, body["subtasks"])
+    subtasks = from_table(Subtask, body["subtasks"])
     owned = _split(attempts, body["subtasks"]["attempts"])
     for subtask, own, numbers in zip(subtasks, owned, body["subtasks"]["tracks"], strict=True):
         subtask.attempts, subtask.unattributed = own, [tracks[number] for number in numbers]
-    vertices = _records(Vertex, body["vertices"])
+    vertices = from_table(Vertex, body["vertices"])
     for vertex, its in zip(vertices, _split(subtasks, body["vertices"]["subtasks"]), strict=True):
         vertex.subtasks, vertex.finished_seconds = its, list(vertex.finished_seconds)
-    nodes = _records(Node, body["nodes"])
+    nodes = from_table(Node, body["nodes"])
     for node, effort, usage in zip(
-        nodes, _records(Effort, body["efforts"]), body["nodes"]["usage"], strict=True
+        nodes, from_table(Effort, body["efforts"]), body["nodes"]["usage"], strict=True
     ):
-        node.samplers, node.effort, node.usage = list(node.samplers), effort, _records(NodeUsage, usage)
+        node.samplers, node.effort, node.usage = list(node.samplers), effort, from_table(NodeUsage, usage)
     profile.bucket_seconds, profile.asked = body["bucket_seconds"], list(body["asked"])
     profile.is_recording = body.get("is_recording")
     profile.cpus = body.get("cpus", 0.0)
     profile.stacks = StackTable(
-        _records(Frame, body["frames"]), _records(Location, body["locations"]), list(body["stacks"])
+        from_table(Frame, body["frames"]), from_table(Location, body["locations"]), list(body["stacks"])
     )
     profile.vertices = dict(zip(body["vertices"]["key"], vertices, strict=True))
     profile.nodes = {node.node_id: node for node in nodes}
-    profile.problems = _records(Problem, body["problems"])
+    profile.alarms = from_table(Alarm, body.get("alarms", {}))
+    profile.problems = from_table(Problem, body["problems"])
     pending = body.get("pending", {"holders": ()})
-    holders = [tuple(_records(Holder, table)) for table in pending["holders"]]
-    profile.pending = _records(Pending, pending | {"holders": holders}) if holders else []
+    holders = [tuple(from_table(Holder, table)) for table in pending["holders"]]
+    profile.pending = from_table(Pending, pending | {"holders": holders}) if holders else []
     columns = Columns(
         Rows._make(_column(body["rows"][name]) for name in Rows._fields),
         np.array(body["tracks"]["rows"], np.int64).reshape(len(tracks)),
         np.array([body["tracks"][name] for name in TIMES], float).T.reshape(len(tracks), len(TIMES)),
-        _records(Wait, body["waits"]),
+        from_table(Wait, body["waits"]),
     )
     profile.adopt(columns, tracks)
     profile.gauges = Gauges.of_plain(body["gauges"]) if "gauges" in body else NO_GAUGES
-    profile.deaths = _records(Death, body.get("deaths", {}))
+    profile.deaths = from_table(Death, body.get("deaths", {}))
     profile.link_memory()
-
-
-def _fields(kind: Callable[..., object]) -> list[str]:
-    return [name for name in inspect.signature(kind).parameters if name not in _NESTED]
-
-
-def _table(kind: Callable[..., _T], records: Sequence[_T], without: str = "") -> Table:
-    return {name: [getattr(each, name) for each in records] for name in _fields(kind) if name != without}
-
-
-def _records(kind: Callable[..., _T], table: Table) -> list[_T]:
-    names = [name for name in _fields(kind) if name in table]
-    return [
-        kind(**dict(zip(names, row, strict=True))) for row in zip(*map(table.__getitem__, names), strict=True)
-    ]
 
 
 def _numbers(tracks: list[Track]) -> list[int]:

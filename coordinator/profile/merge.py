@@ -29,7 +29,7 @@ PROBLEMS_PER_CAUSE = 20
 
 
 @dataclass
-class _Interner:
+class Interner:
     table: StackTable
     limit: int
     frames: dict[Frame, int] = field(default_factory=dict)
@@ -93,7 +93,7 @@ class Merger:
         self.sampled_nodes: set[str] = set()
         self.samples = 0
         self._bounds = bounds or Bounds()
-        self._interner = _Interner(head.stacks, self._bounds.stacks)
+        self._interner = Interner(head.stacks, self._bounds.stacks)
         self._lock = threading.Lock()
         self._segments: list[Segment] = []
         self._folded: Counter[VertexKey] = Counter()

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -104,6 +104,11 @@ class Attempt:
     @property
     def samples(self) -> int:
         return samples_of(self.tracks)
+
+    @property
+    def is_done(self) -> bool:
+        """It ran to its end, as far as is known."""
+        return self.outcome in ("finished", "ended")
 
 
 @dataclass(slots=True)
@@ -214,6 +219,19 @@ class Node:
         return self.effort.ticks / self.effort.seconds if self.effort.seconds else 0.0
 
 
+class Alarm(NamedTuple):
+    """What the watch found in the last seconds of an incident's profile. The fields are a finding's."""
+
+    kind: str
+    vertex: str
+    subtask: str  # its key. Empty for the vertex as a whole
+    frame: str
+    line: int
+    message: str
+    node_id: str | None
+    figures: dict[str, float]
+
+
 @dataclass(eq=False, repr=False)
 class ProfileData:
     id: str
@@ -233,6 +251,7 @@ class ProfileData:
     is_recording: bool | None = False  # the window closed with the work. None: an older file does not say
     gauges: Gauges = NO_GAUGES
     deaths: list[Death] = field(default_factory=list)
+    alarms: list[Alarm] = field(default_factory=list)
 
     @property
     def samples(self) -> int:

@@ -36,7 +36,7 @@ def between(profile: ProfileData, start: float, end: float) -> ProfileData:
     # A last sample can be stamped just after the window's end.
     stop = math.inf if end >= profile.seconds else math.ceil(end / bucket) * bucket
     end = min(stop, profile.seconds)
-    columns = _cut_columns(profile.columns, round(start / SLOT_SECONDS), stop / SLOT_SECONDS)
+    columns = cut_columns(profile.columns, round(start / SLOT_SECONDS), stop / SLOT_SECONDS)
     tracks: dict[int, Track] = {}
 
     def kept(own: list[Track]) -> list[Track]:
@@ -53,6 +53,7 @@ def between(profile: ProfileData, start: float, end: float) -> ProfileData:
         started=profile.started + start,
         seconds=end - start,
         is_recording=False,
+        alarms=profile.alarms if stop == math.inf else [],
         vertices=vertices,
         nodes={key: _cut_node(node, start, end, profile.seconds) for key, node in profile.nodes.items()},
         problems=list(profile.problems),
@@ -73,7 +74,7 @@ def _cut_subtask(subtask: Subtask, kept: Callable[[list[Track]], list[Track]]) -
     return replace(subtask, attempts=attempts, unattributed=kept(subtask.unattributed))
 
 
-def _cut_columns(columns: Columns, first: int, stop: float) -> Columns:
+def cut_columns(columns: Columns, first: int, stop: float) -> Columns:
     slot = columns.rows.slot.astype(np.int64)
     inside = (slot >= first) & (slot < stop)
     rows = columns.rows.at(inside)._replace(slot=narrow(slot[inside] - first))
@@ -83,15 +84,24 @@ def _cut_columns(columns: Columns, first: int, stop: float) -> Columns:
 
 
 def _cut_node(node: Node, start: float, end: float, window: float) -> Node:
+    effort = prorated(node.effort, (end - start) / window)
+    return replace(node, usage=cut_usage(node.usage, start, end), effort=effort)
+
+
+def cut_usage(series: list[NodeUsage], start: float, end: float) -> list[NodeUsage]:
+    """Its times then count from `start`."""
     usage: list[NodeUsage] = []
-    for stretch in node.usage:
+    for stretch in series:
         overlap = min(stretch.end, end) - max(stretch.end - stretch.seconds, start)
         if overlap > 0:
             figures = {name: _scaled(getattr(stretch, name), overlap / stretch.seconds) for name in _SUMMED}
             times = {"end": min(stretch.end, end) - start, "seconds": overlap}
             usage.append(NodeUsage._make({**stretch._asdict(), **figures, **times}.values()))
-    effort = Effort._make(_scaled(figure, (end - start) / window) for figure in node.effort)
-    return replace(node, usage=usage, effort=effort)
+    return usage
+
+
+def prorated(effort: Effort, part: float) -> Effort:
+    return Effort._make(_scaled(figure, part) for figure in effort)
 
 
 def _scaled(figure: float, part: float) -> float:

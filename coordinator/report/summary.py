@@ -21,7 +21,7 @@ from rayflame_workers.protocol import Effort, Problem
 _MOST_VERTICES = 20
 _MOST_PENDING = 5
 _PROBLEMS_PER_CAUSE = 3
-_GOOD_OUTCOMES = ("running", "finished")
+_GOOD_OUTCOMES = ("running", "finished", "ended")
 
 
 def summarise(

@@ -73,8 +73,11 @@ class Crew(ABC):
             gap = Gap("no_answer", "it gave no answer in time")
             if shop.attention.is_behind:
                 gap = Gap("coordinator_behind", "the coordinator could not take its batches in time")
-            self._do(self.nodes.fail(self.round.expired_nodes.pop(), gap))
+            self._fail(self.round.expired_nodes.pop(), gap)
         self._do(self.nodes.tick(shop.clock()))
+
+    def _fail(self, node_id: str, gap: Gap) -> None:
+        self._do(self.nodes.fail(node_id, gap))
 
     def _do(self, instructions: Iterable[Instruction]) -> None:
         book = self._shop.book
@@ -121,7 +124,7 @@ class Crew(ABC):
                         self._as_of_now(request), partial(self._take, seat, protocol.BatchUnpacker())
                     )
         except AgentFailed as error:
-            self._do(self.nodes.fail(node_id, Gap(error.cause, str(error))))
+            self._fail(node_id, Gap(error.cause, str(error)))
 
     def _as_of_now(self, request: protocol.SampleRequest) -> protocol.SampleRequest:
         return request._replace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from typing import NamedTuple
 
 from coordinator.head.rounds.nodes import Nodes
@@ -21,6 +22,21 @@ class Receipt(NamedTuple):
     node_id: str
     has_samples: bool
     final: bool
+
+
+async def take_batch(
+    shop: Workshop, unpacker: BatchUnpacker, packed: bytes, merge: Callable[[SampleBatch, float], bool]
+) -> Receipt | None:
+    """None for a batch that the book does not accept. `merge` is also given the time of its arrival."""
+    arrived = shop.clock()
+    async with shop.intake:
+        if shop.clock() - arrived > _BACKLOG_SECONDS:
+            shop.attention.note_backlog()
+        batch = unpacker.unpack(packed)
+        if not shop.book.accept(batch):
+            return None
+        merging = asyncio.get_running_loop().run_in_executor(shop.merge_thread, merge, batch, arrived)
+        return Receipt(batch.node_id, await asyncio.shield(merging), batch.final)
 
 
 class Intake:
@@ -53,17 +69,7 @@ class Intake:
         self.merger.samples = samples
 
     async def take(self, unpacker: BatchUnpacker, packed: bytes) -> Receipt | None:
-        """None for a batch that the book does not accept."""
-        shop = self._shop
-        arrived = shop.clock()
-        async with shop.intake:
-            if shop.clock() - arrived > _BACKLOG_SECONDS:
-                shop.attention.note_backlog()
-            batch = unpacker.unpack(packed)
-            if not shop.book.accept(batch):
-                return None
-            merge = asyncio.get_running_loop().run_in_executor(shop.merge_thread, self._merge, batch, arrived)
-            return Receipt(batch.node_id, await asyncio.shield(merge), batch.final)
+        return await take_batch(self._shop, unpacker, packed, self._merge)
 
     def _merge(self, batch: SampleBatch, now: float) -> bool:
         """Says whether the round has a use for any of the batch's samples."""

@@ -26,8 +26,10 @@ class Workshop:
         connect: Callable[[NodeRecord], AgentLink] = AgentLink,
         clock: Callable[[], float] = time.monotonic,
         epoch: Callable[[], float] = time.time,
+        session: str = "",
     ) -> None:
         self.cluster = cluster
+        self.session = session  # tells this cluster from others that have used the same history
         self.durations = durations
         self.clock = clock
         self.epoch = epoch

@@ -9,6 +9,7 @@ from rayflame_workers.ray_private.records import ActorRecord, JobRecord, NodeRec
 SENTENCES = {
     "running": "It was still running when the window closed.",
     "finished": "It finished.",
+    "ended": "It ended. The watch does not record whether it returned, raised or was cancelled.",
     "job_ended": "The job has ended.",
     "raised": "It raised an exception.",
     "cancelled": "It was cancelled.",

@@ -21,6 +21,7 @@ from rayflame_workers.ray_private.records import NodeRecord, WorkerRecord, actor
 
 # Up to this size, agents wait on every node for a task that has no place yet, to see it from its start.
 SMALL_CLUSTER_NODES = 32
+_MOST_ACTORS = 10_000  # that are remembered
 
 
 class Sightings(NamedTuple):
@@ -80,6 +81,13 @@ class Watch:
         live_ids = {node.node_id for node in alive}
         where.wanted = {node_id: keys for node_id, keys in where.wanted.items() if node_id in live_ids}
         return where
+
+    def poll_for_work(self, known: Collection[str]) -> Whereabouts:
+        """Only the nodes that have work now. `known` are taken to, unless they are gone."""
+        nodes = self._cluster.nodes()
+        busy = self._busy(self._plan.selection, [node for node in nodes.values() if node.alive], known)
+        self._own_actors = self._own_actors if len(self._own_actors) < _MOST_ACTORS else {}
+        return Whereabouts(nodes, {key: [] for key in busy if key in nodes and nodes[key].alive})
 
     def bystanders(self, node_ids: Collection[str]) -> set[str]:
         """Those of the nodes that only stood by for a named task, and never got one."""

@@ -84,7 +84,7 @@ def _stands(profile: ProfileData) -> Iterator[Stand]:
         for at in sorted(held.tolist(), key=lambda at: len(columns.waits[int(rows.wait[at])].tasks)):
             track, own = profile.owners.tracks[tracks[at]], columns.of(tracks[at])
             attempt = profile.owners.attempt_of(track)
-            if attempt is None or attempt.outcome != "finished":
+            if attempt is None or not attempt.is_done:
                 seconds = min(int(own.micros[own.wait == rows.wait[at]].sum()) / 1e6, profile.seconds)
                 yield Stand(
                     track, int(rows.stack[at]), int(rows.state[at]), columns.waits[rows.wait[at]], seconds

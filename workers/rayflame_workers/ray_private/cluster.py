@@ -20,6 +20,7 @@ from ray.core.generated import (
     node_manager_pb2_grpc,
 )
 
+from rayflame_workers.protocol import NAMESPACE
 from rayflame_workers.ray_private import records, scheduling
 from rayflame_workers.ray_private.records import (
     ActorRecord,
@@ -197,6 +198,17 @@ class Cluster:
         status = _ask(self._autoscaler.GetClusterStatus, autoscaler_pb2.GetClusterStatusRequest())
         request = gcs_service_pb2.InternalKVGetRequest(key=DEBUG_AUTOSCALING_STATUS.encode())
         return scheduling.capacity(status, _ask(self._store.InternalKVGet, request).value)
+
+    def recall(self, key: str) -> bytes:
+        """From the profiler's part of the GCS's own store. Empty if there is no such key."""
+        request = gcs_service_pb2.InternalKVGetRequest(namespace=NAMESPACE.encode(), key=key.encode())
+        return bytes(_ask(self._store.InternalKVGet, request).value)
+
+    def remember(self, key: str, value: bytes) -> None:
+        request = gcs_service_pb2.InternalKVPutRequest(
+            namespace=NAMESPACE.encode(), key=key.encode(), value=value, overwrite=True
+        )
+        _ask(self._store.InternalKVPut, request)
 
     def executors(self, nodes: Sequence[NodeRecord]) -> dict[str, list[WorkerRecord] | None]:
         """What each raylet runs right now, asked side by side. None for a raylet that gave no answer."""

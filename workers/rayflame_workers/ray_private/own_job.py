@@ -56,6 +56,11 @@ def join(gcs_address: str, node_ip: str | None = None) -> None:
             os.environ[RAY_JOB_CONFIG_JSON_ENV_VAR] = submission
 
 
+def hide_command_line(title: str) -> None:
+    """Call it before `join`. Ray records a driver's command line, and shows it in its dashboard."""
+    ray._raylet.setproctitle(title)
+
+
 def is_current() -> bool:
     return _OWN_ACTOR in os.environ or ray.get_runtime_context().namespace == NAMESPACE
 
