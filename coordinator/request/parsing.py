@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 import re
 import reprlib
+from datetime import date, datetime, timedelta
 from numbers import Integral, Real
 
 from coordinator.request.limits import MAX_NAME_LENGTH
 from rayflame_workers.ray_private.records import JOB_ID_DIGITS, LONG_ID_DIGITS, TASK_ID_DIGITS
 
 _SHORTEST_PREFIX = 4
+_EPOCHS = (1e9, 1e10)  # from 2001 to 2286, which tells a moment from an age and from milliseconds
 _MOST_RESULTS = 100_000_000  # of one task; Ray numbers the objects of ray.put from there
 _PASTED = re.compile(
     r"(?:objectref(?:generator)?|(?:task|actor|worker|node|job)_?id)\s*\((.*)\)", re.I | re.S
 )
 _PASTED_ACTOR = re.compile(r"actor\s*\(.*,(.*)\)", re.I | re.S)
 _HEX = re.compile(r"[0-9a-f]+")
-_TIME = re.compile(r"(.*?)\s*(us|µs|ms|s|sec|secs|seconds?|m|min|mins|minutes?|h)?", re.S)
-_UNIT_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "h": 3600.0}
+_TIME = re.compile(r"(.*?)\s*(us|µs|ms|s|sec|secs|seconds?|m|min|mins|minutes?|h|hours?|d|days?)?", re.S)
+_UNIT_SECONDS = {"us": 1e-6, "µs": 1e-6, "ms": 1e-3, "d": 86400.0, "day": 86400.0, "days": 86400.0}
+_UNIT_SECONDS |= dict.fromkeys(("h", "hour", "hours"), 3600.0)
 _UNIT_SECONDS |= dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0)
 
 _brief = reprlib.Repr()
@@ -133,6 +136,39 @@ def parse_seconds(field: str, value: object, may_be_zero: bool = False) -> float
         raise refuse(field, expected, value) from None
     # Rounded, so that "50ms" and 0.05 are equal requests.
     return float(f"{number * _UNIT_SECONDS.get(match[2], 1.0):.15g}")
+
+
+def parse_moment(field: str, value: object) -> float:
+    """Epoch seconds. An age comes back negative, to be counted from the head's clock."""
+    expected = "an age such as '10m', epoch seconds, a datetime, or ISO text such as '2025-01-31 03:00'"
+    try:
+        if isinstance(value, timedelta):
+            return -abs(value.total_seconds())
+        if isinstance(value, str):
+            text = parse_text(field, value).strip("'\"").lower()
+            age = text.removeprefix("-").removesuffix("ago").strip()
+            if text == "now":
+                return 0.0
+            if re.match(r"\d{4}-", text):
+                return _epoch_of_iso(text.upper())
+            if age[-1:].isalpha():
+                return -parse_seconds(field, age, may_be_zero=True)
+        if isinstance(value, date):
+            return (value if isinstance(value, datetime) else datetime(*value.timetuple()[:3])).timestamp()
+        if _EPOCHS[0] <= (number := parse_number(field, value)) < _EPOCHS[1]:
+            return number
+    except (ValueError, OverflowError, OSError):
+        pass
+    raise refuse(field, expected, value)
+
+
+def _epoch_of_iso(text: str) -> float:
+    # Python 3.10 reads neither a Z nor every length of fraction. In a query, a plus arrives as a space.
+    text = re.sub(r"\s*(Z|UTC)$", "+00:00", re.sub(r"(:\d\d(?:\.\d+)?) (\d\d:\d\d)$", r"\1+\2", text))
+    text = re.sub(r"\.(\d+)", lambda fraction: "." + fraction[1][:6].ljust(6, "0"), text)
+    if (moment := datetime.fromisoformat(text).timestamp()) <= 0:
+        raise ValueError
+    return moment
 
 
 def parse_flag(field: str, value: object) -> bool:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from coordinator.head.history.database import Database
 from coordinator.profile import file_format
 from coordinator.profile.atomic import write_atomically
 from coordinator.report.profile import Profile, load
@@ -41,8 +42,8 @@ class History:
         self.prune()
 
     def prune(self) -> None:
-        """The size cap spares the newest profile, however large."""
-        size = 0
+        """The watch's store counts toward the size cap, which spares the newest profile, however large."""
+        size = Database(self.folder).size
         for position, (path, stat) in enumerate(self._files()):
             size += stat.st_size
             if (position and size > self._max_bytes) or self._clock() - stat.st_mtime > self._max_seconds:

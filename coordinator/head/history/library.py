@@ -87,6 +87,11 @@ class Library:
         profile.problems.append(Problem("waits_cut", f"{message} Dump the whole job."))
         return profile
 
+    async def keep(self, profile: Profile) -> None:
+        """Takes in a profile that no round has made."""
+        self._remember(profile.id, profile, await asyncio.to_thread(lambda: profile.samples))
+        await asyncio.to_thread(self._store, profile)
+
     async def find_id(self, prefix: str) -> str:
         if PROFILE_ID.fullmatch(prefix):
             return prefix
@@ -118,7 +123,7 @@ class Library:
     async def details(self, profile_id: str) -> dict[str, Any]:
         recent = await self._finished(profile_id)
         if recent.details is None:
-            recent.details = await self._as_reader(lambda: recent.details or describe(recent.profile))
+            recent.details = await self.as_reader(lambda: recent.details or describe(recent.profile))
         return recent.details
 
     async def finished(self, profile_id: str) -> Profile:
@@ -133,9 +138,9 @@ class Library:
         if profile_id in self.flights and profile_id not in self._recent:
             runner = self.flights[profile_id].runner
             build = runner.peek()
-            return await self._as_reader(lambda: read(build()))
+            return await self.as_reader(lambda: read(build()))
         profile = (await self._finished(profile_id)).profile
-        return await self._as_reader(lambda: read(profile))
+        return await self.as_reader(lambda: read(profile))
 
     async def _finished(self, profile_id: str) -> _Recent:
         if profile_id in self._failed:
@@ -201,7 +206,7 @@ class Library:
             if not self._readers:
                 return
 
-    async def _as_reader(self, read: Callable[[], _T]) -> _T:
+    async def as_reader(self, read: Callable[[], _T]) -> _T:
         async with self._reading:
             self._readers += 1
             try:
