@@ -14,14 +14,18 @@ import ray
 
 from coordinator.head.doctor import examine
 from coordinator.head.flink.route import FlinkRoute
+from coordinator.head.history.database import Database
 from coordinator.head.history.folder import History, default_folder
 from coordinator.head.history.library import Flight, Library
+from coordinator.head.history.store import Store
 from coordinator.head.rounds import remarks
 from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets import lookup
 from coordinator.head.targets.catalog import describe_targets
 from coordinator.head.targets.finder import Finder, ask_ray
 from coordinator.head.targets.plan import Plan
+from coordinator.head.watch.keeper import Keeper
+from coordinator.head.watch.watcher import Watcher
 from coordinator.profile import file_format
 from coordinator.remote import launch
 from coordinator.remote.calls import CoordinatorCalls, Json, Query
@@ -30,12 +34,16 @@ from coordinator.remote.settings import Settings
 from coordinator.request.errors import ProfilerError
 from coordinator.request.limits import MAX_ROUNDS
 from coordinator.request.messages import FlinkKey, Narrowing, ProfileCluster, Request
+from coordinator.request.watching import Range, Target, WatchRequest
+from rayflame_workers.ray_private import session
 from rayflame_workers.ray_private.cluster import Cluster
 
 _CHORE_SECONDS = 1.0
 _REVIEW_SECONDS = 0.5
 _NATIVE_DUMP_SECONDS = 2.0  # py-spy needs most of it to start
 _DUMP_SECONDS = 0.05
+_STORE_SHARE = 0.5  # of the history's size cap
+_COLLECT_SECONDS = 60.0
 _WHOLE = Narrowing()
 
 
@@ -46,9 +54,12 @@ class Head(CoordinatorCalls):
         self._settings = settings
         self._shop = shop
         folder = Path(settings.history) if settings.history else default_folder()
-        history = History(folder, settings.history_mb * 2**20, settings.history_days * 86400)
+        max_bytes, max_seconds = settings.history_mb * 2**20, settings.history_days * 86400
+        history = History(folder, max_bytes, max_seconds)
         history.prune()
         self._library = Library(shop, history)
+        store = Store(Database(folder), shop.session, _STORE_SHARE * max_bytes, max_seconds)
+        self._watcher = Watcher(shop, self._library, Keeper(store, history, shop.epoch))
         self._finder = Finder(shop.cluster, shop.durations, self._library.sample)
         self._flink = FlinkRoute(shop, self._library)
         self._chores = [asyncio.get_running_loop().create_task(self._review_agents())]
@@ -109,6 +120,24 @@ class Head(CoordinatorCalls):
         with self._shop.durations.timed(f"build_{query.func.__name__}"):
             return await library.read(await library.find_id(prefix), query)
 
+    async def watch(self, request: WatchRequest) -> Json:
+        return await self._watcher.watch(request)
+
+    async def unwatch(self) -> Json:
+        return await self._watcher.unwatch()
+
+    async def watch_status(self) -> Json:
+        return await self._watcher.status()
+
+    async def look_back(self, span: Range, target: Target = None) -> Json:
+        return await self._library.status((await self._watcher.look_back(span, target)).id)
+
+    async def timeline(self, span: Range, points: int) -> Json:
+        return await self._watcher.timeline(span, points)
+
+    async def incidents(self, span: Range | None = None) -> list[Json]:
+        return await self._watcher.incidents(span)
+
     async def flink(self, key: FlinkKey, view: str, may_start: bool) -> bytes:
         return await self._flink.read(key, view, may_start)
 
@@ -133,6 +162,7 @@ class Head(CoordinatorCalls):
         flights = list(self._library.flights.values())
         for flight in flights:
             flight.runner.stop()
+        await self._watcher.shut_down()
         if flights:
             await asyncio.wait([flight.result for flight in flights])
             await asyncio.sleep(0.5)  # the callers' answers are on their way
@@ -176,16 +206,19 @@ class Coordinator(Head):
         return f"rayflame at {self._settings.url}"  # Ray's actor list shows this
 
     def _make_workshop(self) -> Workshop:
-        return Workshop(Cluster(ray.get_runtime_context().gcs_address), published_durations())
+        cluster = Cluster(ray.get_runtime_context().gcs_address)
+        return Workshop(cluster, published_durations(), session=session.name())
 
     async def _do_chores(self) -> None:
-        collected_after = 0
+        shop, collected_after, collected_at = self._shop, 0, self._shop.clock()
         while True:
             await asyncio.sleep(_CHORE_SECONDS)
-            if not self._library.flights and self._shop.book.counts["rounds"] > collected_after:
-                collected_after = self._shop.book.counts["rounds"]
+            is_due = self._watcher.is_on and shop.clock() - collected_at > _COLLECT_SECONDS
+            if not self._library.flights and (is_due or shop.book.counts["rounds"] > collected_after):
+                collected_after, collected_at = shop.book.counts["rounds"], shop.clock()
                 gc.collect()
-            self._figures.update(self._levels(), self._shop.book.counts)
+            self._figures.update(self._levels(), shop.book.counts)
+            self._figures.update_incidents((each.kind, each.job_id) for each in self._watcher.open_incidents)
             with suppress(ProfilerError, ray.exceptions.RayError):
                 if not await asyncio.to_thread(launch.find, launch.WEB):
                     await asyncio.to_thread(launch.ensure_web, self._settings)

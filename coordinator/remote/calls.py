@@ -12,6 +12,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
 from coordinator.remote.settings import Settings
 from coordinator.request.errors import ProfilerError
 from coordinator.request.messages import FlinkKey, Narrowing, ProfileCluster, Request
+from coordinator.request.watching import Range, Target, WatchRequest
 
 Json = dict[str, Any]
 Query = partial[bytes]  # a function of `report.queries`, with all its arguments but the profiles
@@ -58,6 +59,20 @@ class CoordinatorCalls(ActorCalls, Protocol):
 
     async def query(self, prefix: str, query: Query, baseline: str | None = None) -> bytes:
         """Reads a profile as it stands. `baseline` is the id of a second profile for the query."""
+
+    async def watch(self, request: WatchRequest) -> Json:
+        """Returns once the nodes that have work are being sampled. The answer is that of `watch_status`."""
+
+    async def unwatch(self) -> Json: ...
+
+    async def watch_status(self) -> Json: ...
+
+    async def look_back(self, span: Range, target: Target = None) -> Json:
+        """Makes a profile of the past, and returns its status."""
+
+    async def timeline(self, span: Range, points: int) -> Json: ...
+
+    async def incidents(self, span: Range | None = None) -> list[Json]: ...
 
     async def flink(self, key: FlinkKey, view: str, may_start: bool) -> bytes: ...
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -100,6 +100,8 @@ class PublishedFigures:
             "rayflame_events", "Rounds, joins, expiries and dropped replies.", ("kind",)
         )
         self._published: dict[str, int] = {}
+        self._incidents = metrics.Gauge("rayflame_open_incidents", "Open incidents.", ("kind", "job_id"))
+        self._open: Counter[tuple[str, str]] = Counter()
 
     def update(self, levels: Mapping[str, int], totals: Mapping[str, int]) -> None:
         for kind, level in levels.items():
@@ -108,3 +110,9 @@ class PublishedFigures:
             if total > self._published.get(kind, 0):
                 self._events.inc(total - self._published.get(kind, 0), {"kind": kind})
         self._published = dict(totals)
+
+    def update_incidents(self, kinds_and_jobs: Iterable[tuple[str, str]]) -> None:
+        """One that has ended is set to 0, which resolves its alert."""
+        before, self._open = self._open, Counter(kinds_and_jobs)
+        for kind, job_id in {*before, *self._open}:
+            self._incidents.set(self._open[kind, job_id], {"kind": kind, "job_id": job_id})

@@ -10,6 +10,7 @@ import ray
 from rayflame_workers import protocol
 from rayflame_workers.attribution.naming import is_selected
 from rayflame_workers.protocol import SLOT_SECONDS, Effort, Frame, TrackId, TrackPart, Wait
+from tests.support.simulated.scripts import ticks_between
 
 
 class SimulatedAgent:
@@ -102,7 +103,18 @@ class SimulatedAgent:
             if len(row_waits) > before:
                 track = TrackId(task.work, task.work.pid, task.work.pid, "MainThread", "task")
                 tracks.append(TrackPart(track, len(row_waits) - before, user=end - start))
-        return protocol.SampleBatch(
+        node = self._world.node_ids.index(self.node_id)
+        moments = ticks_between(request, opened, since, until) if self._world.scripts else ()
+        for script in self._world.scripts:
+            counts, cpu, still_running = script.sample(node, request, moments, opened, since, until)
+            running += still_running
+            for track, own in counts.items():
+                for (trace, state, slot, wait), samples in own.items():
+                    micros = round(samples * request.interval * 1e6)
+                    rows.extend((traces.setdefault(trace, len(traces)), state, slot, samples, micros))
+                    row_waits.append(waits.setdefault(wait, len(waits)))
+                tracks.append(TrackPart(track, len(own), user=cpu[track]))
+        batch = protocol.SampleBatch(
             request.round_id,
             self.node_id,
             request.stream,
@@ -118,3 +130,4 @@ class SimulatedAgent:
             waits=list(waits),
             row_waits=row_waits.tobytes(),
         )
+        return self._world.amend(batch, since - opened, until - opened)

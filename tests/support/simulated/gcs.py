@@ -52,6 +52,7 @@ class Gcs:
     def __init__(self):
         self.nodes, self.jobs, self.actors, self.workers = {}, {}, {}, {}  # Ray's messages, by hex id
         self.node_stats = lambda address: raylet.GetNodeStatsReply()
+        self.values = {}
         self._events = {}  # by task id and attempt
 
     def add_node(self, node_id, port, host="127.0.0.1"):
@@ -82,6 +83,13 @@ class Gcs:
             return b"", CALL_SECONDS
         reply = handler(getattr(service, f"{method}Request").FromString(request))
         return reply.SerializeToString(), CALL_SECONDS
+
+    def InternalKVGet(self, request):
+        return service.InternalKVGetReply(value=self.values.get((request.namespace, request.key), b""))
+
+    def InternalKVPut(self, request):
+        self.values[request.namespace, request.key] = request.value
+        return service.InternalKVPutReply()
 
     def GetAllNodeInfo(self, _):
         return service.GetAllNodeInfoReply(node_info_list=self.nodes.values())

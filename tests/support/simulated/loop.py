@@ -5,7 +5,8 @@ import selectors
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
-    def __init__(self):
+    def __init__(self, longest=10_000):
+        self.longest = longest
         self.now = 0.0  # adding to it is a stall of the whole process
         self.merge_seconds = 0.0  # what a call takes in an executor other than the default one
         self._blocked = 0.0
@@ -38,6 +39,6 @@ class _Selector(selectors.SelectSelector):
         self._loop = loop
 
     def select(self, timeout=None):
-        assert timeout is not None and self._loop.now < 10_000, "The simulation waits for ever."
+        assert timeout is not None and self._loop.now < self._loop.longest, "The simulation waits for ever."
         self._loop.now += timeout + 1e-7
         return []

@@ -24,6 +24,7 @@ from rayflame_workers.ray_private import cluster
 from tests.support.simulated.agents import SimulatedAgent
 from tests.support.simulated.gcs import Gcs, task_event
 from tests.support.simulated.loop import VirtualLoop
+from tests.support.simulated.scripts import Script
 
 JOB = "01000000"
 EPOCH = 1_700_000_000.0
@@ -59,10 +60,15 @@ class World:
         self.gcs.node_stats = self._node_stats
         for _ in range(nodes):
             self.add_node()
-        self.shop = Workshop(
-            cluster.Cluster("gcs"), Durations(), self._start_agent, loop.time, lambda: EPOCH + self.now
-        )
-        self.head = Head(Settings(history=str(folder)), self.shop)
+        self.scripts = []
+        self.amend = lambda batch, since, until: batch  # the times are seconds into the window
+        self.settings, self.session, self.epoch = Settings(history=str(folder)), "first", EPOCH
+        self._start_head()
+
+    def _start_head(self):
+        clocks = self.loop.time, lambda: self.epoch + self.now
+        self.shop = Workshop(cluster.Cluster("gcs"), Durations(), self._start_agent, *clocks, self.session)
+        self.head = Head(self.settings, self.shop)
 
     @property
     def now(self):
@@ -73,6 +79,20 @@ class World:
 
     async def profile(self, request):
         return await self.head._library.finished(await self.head.begin(request))
+
+    async def kill_head(self, for_seconds=0.0):
+        """Its agents die with it, and a new one starts on the same GCS and folder."""
+        tasks = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        for agent in self.agents:
+            agent.die()
+        await asyncio.sleep(for_seconds)
+        self._start_head()
+
+    def play(self, steps):
+        self.scripts.append(Script(steps, self.now))
 
     def agent(self, node):
         return [each for each in self.agents if each.node_id == self.node_ids[node]][-1]
@@ -172,18 +192,21 @@ class World:
         return self.agents[-1]
 
     def _node_stats(self, address):
-        tasks = self.tasks_on[self.node_ids[int(address.rpartition(":")[2]) - 1]]
+        node = int(address.rpartition(":")[2]) - 1
+        works = [
+            task.work for task in self.tasks_on[self.node_ids[node]] if task.started <= self.now < task.ended
+        ]
+        works += [each.work for script in self.scripts for each in script.at(self.now) if each.node == node]
         return raylet.GetNodeStatsReply(
             core_workers_stats=[
                 common.CoreWorkerStats(
-                    worker_id=bytes.fromhex(task.work.worker_id),
-                    job_id=bytes.fromhex(task.work.job_id),
-                    actor_id=bytes.fromhex(task.work.actor_id or ""),
-                    pid=task.work.pid,
+                    worker_id=bytes.fromhex(work.worker_id),
+                    job_id=bytes.fromhex(work.job_id),
+                    actor_id=bytes.fromhex(work.actor_id or ""),
+                    pid=work.pid,
                     num_running_tasks=1,
                 )
-                for task in tasks
-                if task.started <= self.now < task.ended
+                for work in works
             ]
         )
 
@@ -237,15 +260,17 @@ def _checked_after_each_event():
         yield
 
 
-def simulate(scene, folder, nodes=3):
+def simulate(scene, folder, nodes=3, longest=10_000):
     """Runs `await scene(world)`, and then checks that the head has let go of everything."""
-    loop, world, errors = VirtualLoop(), None, []
+    loop, world, errors = VirtualLoop(longest), None, []
     loop.set_exception_handler(lambda _, context: errors.append(context))
 
     async def main():
         nonlocal world
         world = World(loop, folder, nodes)
         result = await scene(world)
+        if world.head._watcher.is_on:
+            await world.head.unwatch()
         await asyncio.sleep(11)
         stats = await world.head.stats()
         assert (stats["pending_requests"], stats["active_rounds"], stats["agents"]) == (0, 0, 0)

@@ -1,0 +1,1 @@
+"""Always-on sampling, and the incidents that it notices."""
