@@ -4,6 +4,7 @@ from coordinator.client.api import dump, profile_cluster, profile_executor, prof
 from coordinator.client.hook_env import runtime_env
 from coordinator.client.recording import Recording
 from coordinator.client.service import Service, start, stop
+from coordinator.client.watching import Incident, incidents, look_back, unwatch, watch
 from coordinator.findings import Finding
 from coordinator.profile.model import Attempt, Subtask, Usage, Vertex
 from coordinator.report.dump import Dump
@@ -17,6 +18,7 @@ __all__ = [
     "Attempt",
     "Dump",
     "Finding",
+    "Incident",
     "Problem",
     "Profile",
     "ProfileCluster",
@@ -31,7 +33,9 @@ __all__ = [
     "Vertex",
     "__version__",
     "dump",
+    "incidents",
     "load",
+    "look_back",
     "profile_cluster",
     "profile_executor",
     "profile_task",
@@ -39,4 +43,6 @@ __all__ = [
     "runtime_env",
     "start",
     "stop",
+    "unwatch",
+    "watch",
 ]

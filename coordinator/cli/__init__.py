@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from coordinator.cli import diff, files, launching, sampling, service, view
+from coordinator.cli import diff, files, launching, sampling, service, view, watching
 from coordinator.cli.output import note
 from coordinator.request.errors import ProfilerError, TargetNotFound, Unavailable
 from rayflame_workers import __version__
@@ -44,6 +44,7 @@ def main() -> None:
       rayflame run train.py --epochs 3   record a whole script
       rayflame dump                      where is everyone, and who differs?
       rayflame profile shard -d 10s      sample one function on all nodes
+      rayflame watch                     stay on, and notice when a job stalls
 
     \b
     Exit codes: 0 done, 1 failed, 2 bad input, 3 target not found,
@@ -60,6 +61,8 @@ for _command in (
     sampling.list_targets,
     sampling.profile,
     sampling.dump,
+    watching.watch,
+    watching.incidents,
     view.view,
     diff.diff,
     files.export,

@@ -7,6 +7,7 @@ import socket
 from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
+from urllib.parse import urlencode
 
 import click
 import ray
@@ -23,6 +24,7 @@ from coordinator.report import queries
 from coordinator.report.profile import Profile
 from coordinator.request.errors import Unavailable
 from coordinator.request.messages import Narrowing, request_from_fields
+from coordinator.request.watching import Range, Target, WatchRequest
 from rayflame_workers.ray_private import auth, own_job, session
 
 Fields = dict[str, Any]
@@ -52,6 +54,11 @@ class Connection(Protocol):
     def leave(self, profile_id: str) -> None: ...
     def fetch(self, profile_id: str) -> Profile: ...
     def link(self, profile: Profile) -> str: ...
+    def watch(self, fields: Fields) -> Any: ...
+    def unwatch(self) -> Any: ...
+    def watch_status(self) -> Any: ...
+    def look_back(self, fields: Fields, target: Target) -> str: ...
+    def incidents(self, fields: Fields) -> Any: ...
 
 
 def open_connection(address: str, sudo: bool = False) -> Connection:
@@ -204,6 +211,21 @@ class _ThroughRay:
     def link(self, profile: Profile) -> str:
         return self._service.link(profile)
 
+    def watch(self, fields: Fields) -> Any:
+        return self._ask(CoordinatorCalls.watch, WatchRequest(**fields))
+
+    def unwatch(self) -> Any:
+        return self._ask(CoordinatorCalls.unwatch)
+
+    def watch_status(self) -> Any:
+        return self._ask(CoordinatorCalls.watch_status)
+
+    def look_back(self, fields: Fields, target: Target) -> str:
+        return str(self._ask(CoordinatorCalls.look_back, Range.of(**fields), target)["id"])
+
+    def incidents(self, fields: Fields) -> Any:
+        return self._ask(CoordinatorCalls.incidents, Range.of(**fields) if fields else None)
+
 
 class _OverHttp:
     def __init__(self, client: HttpClient, base: URL) -> None:
@@ -236,6 +258,24 @@ class _OverHttp:
 
     def link(self, profile: Profile) -> str:
         return f"{self._base}#profile={profile.id}"
+
+    def watch(self, fields: Fields) -> Any:
+        return self._ask("POST", "api/watch", fields).json()
+
+    def unwatch(self) -> Any:
+        return self._ask("DELETE", "api/watch").json()
+
+    def watch_status(self) -> Any:
+        return self._ask("GET", "api/watch").json()
+
+    def look_back(self, fields: Fields, target: Target) -> str:
+        query = urlencode(
+            fields | {"target": ",".join(target) if isinstance(target, tuple) else target or ""}
+        )
+        return str(self._ask("GET", f"api/look_back?{query}").json()["id"])
+
+    def incidents(self, fields: Fields) -> Any:
+        return self._ask("GET", f"api/incidents?{urlencode(fields)}").json()["incidents"]
 
     def _ask(self, method: str, path: str, fields: Fields | None = None) -> requests.Response:
         return self._client.ask(method, f"{self._base}{path}", fields)

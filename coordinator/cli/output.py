@@ -64,6 +64,21 @@ def print_profile(
         click.echo(summarise(profile, profile.findings, terminal_width(), sampler, folders))
 
 
+def deliver(
+    profile: Profile,
+    link: str,
+    path: str | None,
+    format_name: str | None,
+    as_json: bool,
+    sampler: bool = False,
+) -> None:
+    print_profile(profile, as_json, sampler)
+    note(f"Page: {link}")
+    if path:
+        profile.save(path, format_name)
+        note(f"Saved {path}")
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     table = Table(box=None, pad_edge=False)
     for heading in headings:

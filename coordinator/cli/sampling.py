@@ -13,10 +13,13 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
 from coordinator.cli import output
 from coordinator.cli.connection import Connection, Fields, address_option, open_connection, sudo_option
+from coordinator.cli.watching import range_fields
 from coordinator.profile.wording import harmless
+from coordinator.report.profile import Profile
 from coordinator.request import parsing
 from coordinator.request.errors import ProfilerError, TargetNotFound
 from coordinator.request.messages import DEFAULT_INTERVAL, ProfileExecutor, dump_request, request_from_fields
+from coordinator.request.watching import parse_target
 
 _POLL_SECONDS = 0.2
 _T = TypeVar("_T")
@@ -97,9 +100,12 @@ def _first_id(vertex: Fields) -> str:
     "--interval",
     "-i",
     metavar="TIME",
-    default=str(DEFAULT_INTERVAL),
     help="Between samples.  [default: 50ms]",
 )
+@click.option(
+    "--since", metavar="TIME", help="Look back at what the watch saw, from 10m (ago) or an ISO time."
+)
+@click.option("--until", metavar="TIME", help="With --since, the end of the range.  [default: now]")
 @click.option("--cpu-budget", metavar="CORES", help="What each node's agent may use.  [default: 0.5]")
 @_native_option
 @sudo_option
@@ -113,7 +119,9 @@ def profile(
     job_id: str | None,
     duration: str | None,
     most: str | None,
-    interval: str,
+    interval: str | None,
+    since: str | None,
+    until: str | None,
     cpu_budget: str | None,
     native: bool,
     sudo: bool,
@@ -133,28 +141,41 @@ def profile(
       rayflame profile
       rayflame profile Trainer.step -d 30s -o step.html
       rayflame profile c8ef45cc -i 10ms --native
+      rayflame profile --since 10m --until 5m --job 02000000
     """
     if duration and most:
         raise ValueError("Give --duration or --max, not both.")
     if format_name and not path:
         raise ValueError("--format needs --output.")
-    seconds = parsing.parse_seconds("interval", interval)
+    if path:
+        output.check_output(path, format_name)
+    if since or until:
+        if not since or duration or most or interval or cpu_budget or native or sudo:
+            raise ValueError("--since and --until go with no option of sampling, and --until needs --since.")
+        result, link = _look_back(range_fields(since, until), targets, job_id, address)
+        output.deliver(result, link, path, format_name, as_json, sampler)
+        return
+    seconds = parsing.parse_seconds("interval", interval or DEFAULT_INTERVAL)
     count = most or max(round(min(parsing.parse_seconds("duration", duration or "5s") / seconds, 1e12)), 1)
     fields = _target_fields(targets, job_id) | {"max": count, "interval": seconds, "native": native}
     fields |= {"cpu_budget": cpu_budget} if cpu_budget else {}
     request_from_fields(fields)  # refuses bad input before the slow connection
-    if path:
-        output.check_output(path, format_name)
     connection = open_connection(address, sudo)
     profile_id, interrupted = _follow(connection, fields)
     result = connection.fetch(profile_id)
-    output.print_profile(result, as_json, sampler)
-    output.note(f"Page: {connection.link(result)}")
-    if path:
-        result.save(path, format_name)
-        output.note(f"Saved {path}")
+    output.deliver(result, connection.link(result), path, format_name, as_json, sampler)
     if interrupted:
         raise KeyboardInterrupt
+
+
+def _look_back(
+    fields: Fields, targets: tuple[str, ...], job_id: str | None, address: str
+) -> tuple[Profile, str]:
+    _target_fields(targets, job_id)
+    target = parse_target(list(targets) if len(targets) > 1 else targets[0] if targets else job_id)
+    connection = open_connection(address)
+    result = connection.fetch(connection.look_back(fields, target))
+    return result, connection.link(result)
 
 
 def _follow(connection: Connection, fields: Fields) -> tuple[str, bool]:

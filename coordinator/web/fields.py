@@ -31,6 +31,10 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "start": partial(parsing.parse_seconds, may_be_zero=True),
     "end": parsing.parse_seconds,
     "fragment": lambda _, value: value.removeprefix("#"),
+    "since": parsing.parse_text,
+    "until": parsing.parse_text,
+    "target": parsing.parse_text,
+    "points": parsing.parse_count,
     "baseline": partial(parsing.parse_id, longest=_PROFILE_ID_DIGITS),
 }
 

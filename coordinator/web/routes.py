@@ -18,7 +18,9 @@ from coordinator.report import queries
 from coordinator.report.exports import find_format
 from coordinator.request import parsing
 from coordinator.request.errors import TargetNotFound
+from coordinator.request.limits import MAX_TIMELINE_POINTS
 from coordinator.request.messages import FlinkKey, request_from_fields
+from coordinator.request.watching import Range, WatchRequest, parse_target
 from coordinator.web.fields import body_fields, options, profile_id
 from coordinator.web.guard import Refusal, public, require_get_may_sample
 from coordinator.web.link import SITE, through_dashboard
@@ -165,6 +167,55 @@ async def earlier_dump(request: web.Request) -> web.Response:
     )
 
 
+async def watch_status(request: web.Request) -> web.Response:
+    options(request)
+    return web.json_response(await _ask(request, CoordinatorCalls.watch_status))
+
+
+async def watch(request: web.Request) -> web.Response:
+    require_get_may_sample(request)
+    fields = await body_fields(request)
+    if "notify" in fields and request.method != "POST":
+        raise ValueError(
+            "notify is a secret, and addresses get logged. Set it with a POST, or with the command."
+        )
+    for name in fields.keys() - {"interval", "job_id", "notify"}:
+        raise ValueError(f"{name[:20]!r} is not a field. The fields are interval, job_id, notify.")
+    return web.json_response(await _ask(request, CoordinatorCalls.watch, WatchRequest(**fields)))
+
+
+async def unwatch(request: web.Request) -> web.Response:
+    if request.method != "DELETE":
+        require_get_may_sample(request)
+    options(request)
+    return web.json_response(await _ask(request, CoordinatorCalls.unwatch))
+
+
+async def look_back(request: web.Request) -> web.Response:
+    given = options(request, "since", "until", "target")
+    if "since" not in given:
+        raise ValueError("since is required.")
+    typed = given.get("target", "")
+    ids = [each.strip() for each in typed.split(",")]
+    target = parse_target(ids if len(ids) > 1 and all(map(parsing.is_id_prefix, ids)) else typed or None)
+    span = Range.of(given["since"], given.get("until"))
+    return web.json_response(await _ask(request, CoordinatorCalls.look_back, span, target))
+
+
+async def timeline(request: web.Request) -> web.Response:
+    given = options(request, "since", "until", "points")
+    if (points := given.get("points", 300)) > MAX_TIMELINE_POINTS:
+        raise parsing.refuse("points", f"at most {MAX_TIMELINE_POINTS:,}", points)
+    span = Range.of(given.get("since", "1h"), given.get("until"))
+    return await _json(await _ask(request, CoordinatorCalls.timeline, span, points))
+
+
+async def incidents(request: web.Request) -> web.Response:
+    given = options(request, "since", "until")
+    span = Range.of(given.get("since", "36500d"), given.get("until")) if given else None
+    return await _json({"incidents": await _ask(request, CoordinatorCalls.incidents, span)})
+
+
 async def doctor(request: web.Request) -> web.Response:
     return await _json(await _ask(request, CoordinatorCalls.doctor))
 
@@ -222,6 +273,12 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("GET", "/api/dump", dump),
     ("POST", "/api/dump", dump),
     ("GET", "/api/dumps/{id}", earlier_dump),
+    ("GET", "/api/watch", watch_status),
+    ("POST", "/api/watch", watch),
+    ("DELETE", "/api/watch", unwatch),
+    ("GET", "/api/look_back", look_back),
+    ("GET", "/api/timeline", timeline),
+    ("GET", "/api/incidents", incidents),
     ("POST", "/api/doctor", doctor),
     ("GET", "/api/stats", stats),
     ("GET", "/jobs/{job_id:[^/]+}/vertices/{vertex}/flamegraph", flink_flamegraph),
@@ -230,4 +287,6 @@ ROUTES: list[tuple[str, str, Handler]] = [
 GET_FORMS: list[tuple[str, str, Handler]] = [
     ("GET", "/api/start", start_round),
     ("GET", "/api/profiles/{id}/stop", end_round),
+    ("GET", "/api/watch/start", watch),
+    ("GET", "/api/watch/stop", unwatch),
 ]

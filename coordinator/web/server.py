@@ -6,14 +6,16 @@ import asyncio
 import errno
 import logging
 import socket
+from contextlib import suppress
 from dataclasses import replace
 
 import ray
 from aiohttp import web
 from yarl import URL
 
-from coordinator.remote.calls import WebCalls
+from coordinator.remote.calls import CoordinatorCalls, WebCalls
 from coordinator.remote.metrics import published_durations
+from coordinator.remote.orders import read_orders
 from coordinator.remote.settings import Settings, is_loopback
 from coordinator.request.errors import ProfilerError
 from coordinator.request.limits import MAX_BODY_BYTES
@@ -22,6 +24,9 @@ from coordinator.web.guard import guard
 from coordinator.web.link import DASHBOARD_PREFIX, PAGE_PREFIX, SITE, CoordinatorLink, Site
 from coordinator.web.login import LoginCodes
 from rayflame_workers.ray_private import auth, session
+from rayflame_workers.ray_private.cluster import Cluster, NoAnswer
+
+_REVIVE_SECONDS = 1.0
 
 
 def make_app(site: Site) -> web.Application:
@@ -84,7 +89,17 @@ class WebServer(WebCalls):
         self._runner = web.AppRunner(make_app(site), access_log=None, shutdown_timeout=1.0)
         await self._runner.setup()
         await web.SockSite(self._runner, listener).start()
+        self._reviving = asyncio.create_task(self._revive_for_the_watch())
         return self._link.settings
+
+    async def _revive_for_the_watch(self) -> None:
+        """Otherwise a coordinator that was killed would stay down until someone asked for it."""
+        cluster = Cluster(ray.get_runtime_context().gcs_address)
+        while not self._link.is_closed:
+            with suppress(ProfilerError, NoAnswer):
+                if await asyncio.to_thread(read_orders, cluster):
+                    await self._link.call(CoordinatorCalls.hello)
+            await asyncio.sleep(_REVIVE_SECONDS)
 
 
 def _bind(host: str, port: int, any_port: bool) -> socket.socket:

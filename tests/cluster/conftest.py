@@ -39,3 +39,10 @@ def cluster(shared_cluster, gate):
 @pytest.fixture
 def http(cluster):
     return Client(coordinator.start().url)
+
+
+@pytest.fixture
+def watching(cluster):
+    coordinator.watch()
+    yield
+    coordinator.unwatch()

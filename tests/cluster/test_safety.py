@@ -15,7 +15,7 @@ import coordinator
 from coordinator.profile import file_format
 from coordinator.request.limits import MAX_BODY_BYTES
 from coordinator.web.server import make_app
-from tests.support.clusters import ROOT, TOKEN
+from tests.support.clusters import ROOT, TOKEN, wait_for
 from tests.support.http import Client
 from tests.support.jobs import rest
 
@@ -112,6 +112,7 @@ ODD = [
 VALUES = [*ODD, None, True, -1, 1e308, 10**30, [], [[]], {}, ["abcd"], {"a": 1}]
 NAMES = "task_id executor job_id max interval native cpu_budget code token vertex subtask view format frame"
 NAMES += " baseline type subtaskindex pid node_id duration attempt_number if_alone details ray_frames"
+NAMES += " since until target points notify"
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -138,7 +139,7 @@ def test_no_request_gets_a_500(http, seed):
             assert response.status_code < 500, (method, path, query, body, response.text)
 
 
-def test_the_openapi_file_describes_the_server(http, gate):
+def test_the_openapi_file_describes_the_server(http, gate, watching):
     spec = json.loads((ROOT / "docs" / "openapi.json").read_text())
     described = {(method.upper(), path) for path, methods in spec["paths"].items() for method in methods}
     served = {(method, path.removeprefix("/dashboard/flame")) for method, path in ROUTES if "/flame/" in path}
@@ -148,7 +149,8 @@ def test_the_openapi_file_describes_the_server(http, gate):
     gate.wait_for_arrivals(1)
     profile_id = http.finished(http.start(task_id=ref.hex(), max=5))["id"]
     known = {"id": profile_id, "name": "main.js", "job_id": ref.job_id().hex(), "vertex": "rest"}
-    known |= {"frame": "rest", "baseline": profile_id, "subtask": "", "max": 1}
+    known |= {"frame": "rest", "baseline": profile_id, "subtask": "", "max": 1, "since": "1h"}
+    wait_for(lambda: http.get("api/timeline")["jobs"])
     for method, path in sorted(described):
         operation = spec["paths"][path][method.lower()]
         parameters = [
