@@ -3,7 +3,7 @@
 python dev.py demo
 python dev.py test [PYTEST ARGUMENTS]
 python dev.py lint
-python dev.py bench [sampling | scale | soak | page | accuracy | waits | critical | pending] [ARGUMENTS]
+python dev.py bench [NAME [ARGUMENTS]]    runs benchmarks/NAME.py, by default sampling
 """
 
 import os

@@ -16,12 +16,12 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 
-CALL_SECONDS = 10e-6
 STEP_SECONDS = 50e-6
 HEAVY_SHARE = 0.75
 MAX_IMPOSSIBLE_SHARE = 0.01
-MAX_SPLIT_ERROR_POINTS = 3
 CHAINS = (["left_1", "left_2", "left_3"], ["right_1", "right_2", "right_3"])
+
+call_seconds = 10e-6
 
 
 def spin(seconds: float) -> None:
@@ -39,7 +39,7 @@ def left_2() -> None:
 
 
 def left_3() -> None:
-    spin(CALL_SECONDS)
+    spin(call_seconds)
 
 
 def right_1() -> None:
@@ -51,7 +51,7 @@ def right_2() -> None:
 
 
 def right_3() -> None:
-    spin(CALL_SECONDS)
+    spin(call_seconds)
 
 
 def two_chains(seconds: float) -> None:
@@ -60,6 +60,12 @@ def two_chains(seconds: float) -> None:
     while time.monotonic() < end:
         left_1()
         right_1()
+
+
+def two_quick_chains(seconds: float) -> None:
+    global call_seconds
+    call_seconds = 1e-6
+    two_chains(seconds)
 
 
 def heavy() -> None:
@@ -119,6 +125,19 @@ def split_error_points(stacks: Iterable[Sequence[str]]) -> float:
     return 100 * abs(heavy_count / (heavy_count + light_count) - HEAVY_SHARE)
 
 
+def impossible_percent(stacks: Iterable[Sequence[str]]) -> float:
+    return 100 * impossible_share(stacks)
+
+
+WORKLOADS = {each.__name__: each for each in (two_chains, two_quick_chains, split_calls, split_coroutines)}
+SCORES = {  # a workload's measure, its score, the unit and the target
+    "two_chains": ("Impossible stacks, calls of 10 us", impossible_percent, "%", 0.1),
+    "two_quick_chains": ("Impossible stacks, calls of 1 us", impossible_percent, "%", 1),
+    "split_calls": ("Error of a 75:25 split in calls", split_error_points, "points", 3),
+    "split_coroutines": ("Error of a 75:25 split in coroutines", split_error_points, "points", 3),
+}
+
+
 def sample(python: str, workload: str, count: int) -> list[list[str]]:
     """The main thread's stacks while `python` runs a workload."""
     from rayflame_workers.cpython import ProcessReader  # the target need not have it
@@ -147,10 +166,8 @@ def sample(python: str, workload: str, count: int) -> list[list[str]]:
 
 def run(workload: str, seconds: float) -> None:
     print(flush=True)
-    if workload == "split_coroutines":
-        asyncio.run(split_coroutines(seconds))
-    else:
-        {"two_chains": two_chains, "split_calls": split_calls}[workload](seconds)
+    if coroutine := WORKLOADS[workload](seconds):
+        asyncio.run(coroutine)
 
 
 def main() -> int:
@@ -162,14 +179,14 @@ def main() -> int:
     if options.run:
         run(options.run, seconds=60 + options.samples / 100)
         return 0
-    print("impossible  error in calls  error in coroutines  interpreter")
     met = True
     for python in options.pythons:
-        impossible = impossible_share(sample(python, "two_chains", options.samples))
-        calls = split_error_points(sample(python, "split_calls", options.samples))
-        coroutines = split_error_points(sample(python, "split_coroutines", options.samples))
-        print(f"{impossible:10.2%}  {calls:7.1f} points  {coroutines:12.1f} points  {python}")
-        met &= impossible <= MAX_IMPOSSIBLE_SHARE and max(calls, coroutines) <= MAX_SPLIT_ERROR_POINTS
+        print(python)
+        for workload, (measure, score, unit, most) in SCORES.items():
+            value = score(sample(python, workload, options.samples))
+            verdict = "met" if value <= most else "MISSED"
+            print(f"  {measure:<40} {value:6.2f} {unit:<7} {verdict} (at most {most})")
+            met &= value <= most
     return 0 if met else 1
 
 

@@ -16,7 +16,7 @@ class Report:
     ) -> None:
         verdict = "" if most is None else f"{'met' if value <= most else 'MISSED'} (at most {most:g})"
         self.all_met &= most is None or value <= most
-        print(f"{measure:<58} {value:9.3g} {unit:<7} {verdict:<22} {note}".rstrip(), flush=True)
+        print(f"{measure:<58} {value:9.4g} {unit:<7} {verdict:<22} {note}".rstrip(), flush=True)
 
     @property
     def exit_code(self) -> int:

@@ -1,6 +1,6 @@
-"""The cost and the accuracy of sampling, on real Ray workers, beside py-spy.
+"""What sampling does to a job, and how true it is, on real Ray workers, beside py-spy.
 
-python -m benchmarks.sampling [cost] [slowdown] [accuracy] [latency] [throughput]
+python -m benchmarks.sampling [idle] [slowdown] [accuracy] [latency] [throughput]
 """
 
 import os
@@ -16,17 +16,17 @@ import ray
 
 import coordinator
 from benchmarks import accuracy, peer
+from benchmarks.cost import our_cost
+from benchmarks.programs import IDLE_THREADS
 from benchmarks.report import Report
-from benchmarks.workloads import Worker, brief
+from benchmarks.workloads import Worker, brief, running
 from tests.support.clusters import local_cluster
 from tests.support.faults import own_process
 
 WORKERS = 16
-SECONDS = 8
 INTERVAL = 1 / peer.RATE
 SHORT_TURNS = 400
 SHORT_TURN_SECONDS = 0.1
-NONBLOCKING = "py-spy --nonblocking"
 
 
 def stacks_of(profile: coordinator.Profile, vertex: str) -> list[list[str]]:
@@ -37,67 +37,16 @@ def stacks_of(profile: coordinator.Profile, vertex: str) -> list[list[str]]:
     return found
 
 
-def our_cost() -> float:
-    """Microseconds of the agent and the coordinator per process and sample, over one whole request."""
-    coordinator.profile_cluster(1)
-    pids = [own_process(name).pid for name in ("Agent", "Coordinator")]
-    before = peer.cpu_seconds(pids)
-    profile = coordinator.profile_cluster(SECONDS * peer.RATE, INTERVAL)
-    (node,) = profile.nodes.values()
-    return (peer.cpu_seconds(pids) - before) * 1e6 / (node.effort.ticks * WORKERS)
-
-
-def peer_cost(pids: list[int], mode: str) -> float:
-    seconds = int(SECONDS + peer.START_SECONDS)
-    with peer.spying(pids, mode, seconds) as spies:
-        own = [spy.process.pid for spy in spies]
-        before = peer.cpu_seconds(own)
-        time.sleep(SECONDS - 1)
-        per_second = (peer.cpu_seconds(own) - before) / (SECONDS - 1)
-        ran_from = [spy.process.create_time() for spy in spies]
-        samples = sum("descend" in stack for spy in spies for stack in spy.stacks())
-    return per_second * 1e6 / (samples / (time.time() - statistics.mean(ran_from)))
-
-
-@contextmanager
-def stirring(parked: int = 0) -> Iterator[list[int]]:
-    workers = [Worker.remote() for _ in range(WORKERS)]
-    ray.get([worker.park.remote(parked) for worker in workers])
-    pids = ray.get([worker.pid.remote() for worker in workers])
-    for worker in workers:
-        worker.stir.remote(1000)
-    yield pids
-    for worker in workers:
-        ray.kill(worker)
-
-
-def cost(report: Report) -> None:
-    """Three pairs alternate, and the medians count."""
-    with stirring() as pids:
-        pairs = [(peer_cost(pids, NONBLOCKING), our_cost()) for _ in range(3)]
-        nonblocking, ours = map(statistics.median, zip(*pairs, strict=True))
-        agent_memory = own_process("Agent").memory_info().rss
-        blocking = peer_cost(pids, "py-spy")
-    with stirring(parked=150):
-        with_parked = our_cost()
-    stream = [brief.remote(0.02) for _ in range(WORKERS * 50 * (SECONDS + 20))]
-    ray.wait(stream, num_returns=WORKERS * 50 * 8)
-    with_short_tasks = our_cost()
-    ray.get(stream)
+def idle_threads(report: Report) -> None:
+    costs = []
+    for parked in (0, 150):
+        with running("still_chain", WORKERS, parked):
+            costs.append(our_cost(WORKERS)[0])
+            memory = own_process("Agent").memory_info().rss
     empty = ray.remote(type("Empty", (), {"pid": lambda self: os.getpid()})).remote()
     empty_memory = psutil.Process(ray.get(empty.pid.remote())).memory_info().rss
-
-    for name, value in {"rayflame": ours, "py-spy": blocking, NONBLOCKING: nonblocking}.items():
-        report.figure(f"CPU per process and sample: {name}", value, "us")
-    report.figure("  rayflame / py-spy --nonblocking", ours / nonblocking, most=0.1)
-    report.figure(
-        "  the same with tasks of 20 ms",
-        with_short_tasks / nonblocking,
-        most=0.1,
-        note=f"{with_short_tasks:.0f} us",
-    )
-    report.figure("Cost with 150 more parked threads / cost without", with_parked / ours, most=3)
-    report.figure("Agent memory above an empty actor's", (agent_memory - empty_memory) / 1e6, "MB", 50)
+    report.figure("Cost with 150 more parked threads / cost without", costs[1] / costs[0], most=3)
+    report.figure("Agent memory above an empty actor's", (memory - empty_memory) / 1e6, "MB", 50)
 
 
 def slowdown(report: Report) -> None:
@@ -107,6 +56,7 @@ def slowdown(report: Report) -> None:
     target or catch up in a burst, so it starts anew for each of a few long ones.
     """
     worker = Worker.remote()
+    worker.park.remote(IDLE_THREADS)
     pid = ray.get(worker.pid.remote())
     cores = sorted(os.sched_getaffinity(0))
     coordinator.profile_cluster(1)
@@ -140,13 +90,13 @@ def slowdown(report: Report) -> None:
         agent = own_process("Agent")
         agent.suspend()
         try:
-            compare("rayflame", SHORT_TURNS, SHORT_TURN_SECONDS, thawed, most=1)
+            compare("rayflame", SHORT_TURNS, SHORT_TURN_SECONDS, thawed, most=0.5)
         finally:
             agent.resume()
     rate = len(stacks_of(recording.profile, "Worker.count")) / (SHORT_TURNS * SHORT_TURN_SECONDS)
     report.figure("  the rate of sampling in those turns", rate, "Hz")
-    for mode in peer.MODES:
-        compare(mode, 10, 0.5, partial(peer.spying, [pid], mode, 10))
+    for mode in (peer.PY_SPY, peer.NONBLOCKING):
+        compare(mode, 6, 0.5, partial(peer.spying, [pid], mode))
     pin([psutil.Process(), *psutil.Process().children(recursive=True)], cores)
 
 
@@ -158,30 +108,17 @@ def pin(processes: list[psutil.Process], cores: list[int]) -> None:
 
 
 def truthfulness(report: Report) -> None:
-    """2,000 samples each. py-spy's default mode runs alone, since it pauses the target."""
-    scores = {
-        "two_chains": ("Impossible stacks", lambda stacks: 100 * accuracy.impossible_share(stacks), "%", 1),
-        "split_calls": ("Error of a 75:25 split in calls", accuracy.split_error_points, "points", 3),
-        "split_coroutines": (
-            "Error of a 75:25 split in coroutines",
-            accuracy.split_error_points,
-            "points",
-            3,
-        ),
-    }
-    for workload, (measure, score, unit, most) in scores.items():
+    """2,000 samples each, taken at the same time."""
+    for workload, (measure, score, unit, most) in accuracy.SCORES.items():
         worker = Worker.remote()
         pid = ray.get(worker.pid.remote())
         call = worker.perform.remote(workload, 1000)
-        with peer.spying([pid], NONBLOCKING, 22) as (spy,):
+        with peer.spying([pid], peer.NONBLOCKING) as (spy,):
             ours = stacks_of(coordinator.profile_task(call, 2000, INTERVAL), "Worker.perform")
             nonblocking = spy.stacks()
-        with peer.spying([pid], "py-spy", 20) as (spy,):
-            blocking = spy.stacks()
         ray.kill(worker)
         report.figure(f"{measure}: rayflame", score(ours), unit, most, f"{len(ours)} samples")
-        report.figure(f"{measure}: py-spy", score(blocking), unit)
-        report.figure(f"{measure}: py-spy --nonblocking", score(nonblocking), unit)
+        report.figure(f"{measure}: {peer.NONBLOCKING}", score(nonblocking), unit)
 
 
 def latency(report: Report) -> None:
@@ -190,7 +127,7 @@ def latency(report: Report) -> None:
         profiles = (coordinator.profile_cluster(200, INTERVAL) for _ in range(5))
         return max(time.time() - profile.started - profile.seconds for profile in profiles)
 
-    with stirring():
+    with running("still_chain", WORKERS):
         report.figure("End of window to profile, long tasks, worst of 5", worst(), "s", 0.5)
     stream = [brief.remote(0.1) for _ in range(WORKERS * 10 * 35)]
     ray.wait(stream, num_returns=WORKERS * 10 * 5)
@@ -219,7 +156,7 @@ def throughput(report: Report) -> None:
 
 
 PARTS = {
-    "cost": cost,
+    "idle": idle_threads,
     "slowdown": slowdown,
     "accuracy": truthfulness,
     "latency": latency,
