@@ -9,8 +9,10 @@ from __future__ import annotations
 
 import zlib
 from array import array
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
+from itertools import count
 from typing import Any, NamedTuple
 
 import msgpack
@@ -302,12 +304,20 @@ def unpack_request(data: bytes) -> SampleRequest:
 
 def trace_key(trace: Trace) -> bytes:
     """Eight bytes that are equal for equal traces, on any node."""
-    return blake2b(pack_value(trace), digest_size=8).digest()
+    return join_keys(map(location_key, trace))
+
+
+def location_key(location: tuple[Frame, int]) -> bytes:
+    return join_keys([pack_value(location)])
+
+
+def join_keys(keys: Iterable[bytes]) -> bytes:
+    return blake2b(b"".join(keys), digest_size=8).digest()
 
 
 def pack_traces(traces: Sequence[Trace]) -> bytes:
-    locations: dict[tuple[Frame, int], int] = {}
-    stacks = [[locations.setdefault(entry, len(locations)) for entry in trace] for trace in traces]
+    locations: dict[tuple[Frame, int], int] = defaultdict(count().__next__)
+    stacks = [list(map(locations.__getitem__, trace)) for trace in traces]
     return zlib.compress(pack_value([list(locations), stacks]), 1)
 
 

@@ -103,10 +103,27 @@ def rootless():
     report([describe(frame) for frame, _ in traceback.walk_stack(arrivals.get())][::-1])
 
 
+def frameless():
+    """A thread that has never run Python code, and so has no memory for frames."""
+    _thread.start_new_thread(time.sleep, (600,))
+    report()
+
+
 def deep():
     sys.setrecursionlimit(10_000)
     threading.stack_size(32 << 20)
     report(start_parked("deep", recurse, 3000))
+
+
+def plunging(depth):
+    """Maps and unmaps chunks of the data stack all the time."""
+
+    def down(levels):
+        return levels and down(levels - 1)
+
+    report()
+    while True:
+        down(int(depth))
 
 
 def crowd():

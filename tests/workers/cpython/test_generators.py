@@ -56,8 +56,9 @@ def test_a_frame_is_copied_with_the_snapshot_wherever_it_lies_in_a_page(cleanup)
     for offset in range(0, PAGE_SIZE, 8):
         buffer.raw = content
         strays = Strays(memory, shapes, start)
-        strays.frame(start + offset)
+        strays.region(start + offset)
         strays.plan(saw_generator=True)
         strays.receive(memory.gather(*strays.wanted))
         buffer.raw = bytes(len(content))
-        assert strays.frame(start + offset) == shapes.frame(content, offset)
+        data, first, _, _ = strays.region(start + offset)
+        assert shapes.frame.at(data, start + offset - first) == shapes.frame.at(content, offset)

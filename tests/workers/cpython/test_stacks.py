@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import pytest
+
 from benchmarks import accuracy
-from rayflame_workers.cpython import TAG_CHANGED, calls, codes
-from rayflame_workers.cpython.calls import MAX_DEPTH
+from rayflame_workers.cpython import TAG_CHANGED, RunState, codes, stacks
+from rayflame_workers.cpython.stacks import MAX_DEPTH
 from tests.workers.cpython.targets import (
     by_name,
     frames_of,
@@ -36,9 +38,26 @@ def test_a_deep_stack_is_cut_and_keeps_its_root(play, python):
     assert frames_of(stack) == expected["frames"][:MAX_DEPTH]
 
 
+@pytest.mark.parametrize("depth", [300, 900])
+def test_a_quick_deep_recursion_is_read_from_its_root(play, python, depth):
+    _, reader, _ = play(python, "plunging", str(depth))
+    stacks = [names_of(thread.stack) for thread in samples_while_running(reader, 200)]
+    whole = [names for names in stacks if names[:2] == ["<module>", "plunging"] and len(names) <= depth + 3]
+    assert len(whole) >= 180
+    assert len(stacks) - len(whole) - stacks.count([]) <= 1  # the rest are unreadable, and not wrong
+    assert max(map(len, whole)) > depth * 2 / 3
+
+
 def test_a_generator_can_be_the_root(play, python):
     _, reader, expected = play(python, "rootless")
     read_until(reader, lambda: expected in [frames_of(thread.stack) for thread in reader.threads])
+
+
+def test_a_thread_that_never_ran_python_code_has_an_empty_stack(play, python):
+    _, reader, _ = play(python, "frameless")
+    read_until(reader, lambda: [thread.state for thread in reader.threads] == [RunState.SLEEPING] * 2)
+    (stack,) = (thread.stack for thread in reader.threads if not thread.is_main)
+    assert (stack.frames, stack.cut) == ((), False)
 
 
 def test_new_code_at_an_old_address_gets_its_own_name(play, python):
@@ -93,7 +112,7 @@ def test_a_stack_that_returns_is_the_same_object(play, python):
 
 
 def test_stacks_stay_true_when_the_caches_overflow(play, python, monkeypatch):
-    monkeypatch.setattr(calls, "_MAX_WEIGHT", 0)
+    monkeypatch.setattr(stacks, "_MAX_WEIGHT", 0)
     monkeypatch.setattr(codes, "_MAX_CODES", 2)
     target, reader, _ = play(python, "contexts")
     for _ in range(3):

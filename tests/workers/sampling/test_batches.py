@@ -6,7 +6,7 @@ import pytest
 
 from rayflame_workers.attribution.traces import activity_of
 from rayflame_workers.cpython import UNREADABLE, Code, ReadError, RunState, Stack
-from rayflame_workers.cpython.calls import MAX_DEPTH
+from rayflame_workers.cpython.stacks import MAX_DEPTH
 from rayflame_workers.protocol import ROW_WIDTH, STATE_UNKNOWN, new_rows
 from rayflame_workers.sampling.batches import without_library_waits
 from tests.workers.sampling.node import Node, call_of

@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import starmap
+from typing import NamedTuple
 
-from rayflame_workers.cpython import UNREADABLE, Code, Stack
-from rayflame_workers.protocol import CYTHON_ENDINGS, Frame, Trace, mark, trace_key
+from rayflame_workers.cpython import Code, Stack
+from rayflame_workers.protocol import CYTHON_ENDINGS, Frame, Trace, join_keys, location_key, mark, trace_key
 from rayflame_workers.ray_private import names
 from rayflame_workers.readers.native import NATIVE_MODULE
 
@@ -95,40 +97,68 @@ def _import_path(path: str, module: str) -> str | None:
     return next((file for file in (f"{stem}.py", f"{stem}/__init__.py") if path.endswith(f"/{file}")), None)
 
 
-@lru_cache(maxsize=2**13)
-def activity_of(stack: Stack) -> Activity:
-    trace = tuple(_located(code, line) for code, line in stack.frames)
-    places = [(frame.file, frame.function.rpartition(".")[2]) for frame, _ in trace]
-    own = [frame for frame, _ in trace if frame.kind in ("user", "library", "mark")]
-    has_ray_code = any(frame.kind == "ray" for frame, _ in trace)
-    outermost = next((frame.kind for frame, _ in trace if frame.kind != "python"), "")
-    if stack.cut:
-        trace += ((NOT_READ if stack is UNREADABLE else CUT, 0),)
-    trace = trace or ((NO_FRAMES, 0),)
-    return Activity(
-        trace,
-        trace_key(trace),
-        has_own_code=bool(own),
-        has_ray_code=has_ray_code,
-        entered_through_ray=outermost == "ray" and bool(own),
-        parked=places[-1] in _PARKED if places else stack is not UNREADABLE,
-        waits=bool(places) and places[-1] in _WAITS,
-        in_serve_loop=names.SERVE_LOOP in places,
-        is_profiler=_is_the_profilers(own) if own else _HOOK in dict(places),
+class _Step(NamedTuple):
+    """What is worked out once per line of code, so that a new stack needs no loop in Python."""
+
+    location: tuple[Frame, int]  # shared between traces, which would otherwise hold a pair per level each
+    key: bytes
+    kind: str
+    place: tuple[str, str] | None  # only if it is one that matters
+    is_profilers: bool
+
+
+_NOTABLE = _PARKED | _WAITS
+_OWN_KINDS = ("user", "library", "mark")
+
+
+@lru_cache(maxsize=2**15)
+def _step_at(code: Code, line: int) -> _Step:
+    frame = frame_of(code)
+    place = frame.file, frame.function.rpartition(".")[2]
+    is_profilers = frame.file.startswith(("coordinator/", "rayflame_workers/"))
+    location = frame, line
+    return _Step(
+        location, location_key(location), frame.kind, place if place in _NOTABLE else None, is_profilers
     )
 
 
-def _is_the_profilers(own: list[Frame]) -> bool:
+def _without_frames(frame: Frame, parked: bool) -> Activity:
+    trace = ((frame, 0),)
+    return Activity(trace, trace_key(trace), False, False, False, parked, False, False, False)
+
+
+@lru_cache(maxsize=2**13)
+def activity_of(stack: Stack) -> Activity:
+    if not stack.frames:
+        return _without_frames(NOT_READ, False) if stack.cut else _without_frames(NO_FRAMES, True)
+    trace, keys, kinds, places, of_profiler = zip(*starmap(_step_at, stack.frames), strict=True)
+    seen = dict.fromkeys(kinds)  # the outermost first
+    seen.pop("python", None)
+    has_own_code = not seen.keys().isdisjoint(_OWN_KINDS)
+    is_profiler = True in of_profiler and _is_the_profilers([frame for frame, _ in trace])
+    if stack.cut:
+        trace, keys = (*trace, (CUT, 0)), (*keys, location_key((CUT, 0)))
+    return Activity(
+        trace,
+        join_keys(keys),
+        has_own_code,
+        has_ray_code="ray" in seen,
+        entered_through_ray=has_own_code and next(iter(seen)) == "ray",
+        parked=places[-1] in _PARKED,
+        waits=places[-1] in _WAITS,
+        in_serve_loop=names.SERVE_LOOP in places,
+        is_profiler=is_profiler,
+    )
+
+
+def _is_the_profilers(frames: list[Frame]) -> bool:
     """What the profiler calls is its work too, unless that is the user's code."""
+    own = [frame for frame in frames if frame.kind in _OWN_KINDS]
+    if not own:
+        return any(frame.file == _HOOK for frame in frames)
     for frame in reversed(own):
         if frame.file.startswith(_ENTRIES):
             return True
         if frame.kind != "library" and not frame.file.startswith("coordinator/"):
             break
     return own[-1].file == _SETUP_HOOK
-
-
-@lru_cache(maxsize=2**15)
-def _located(code: Code, line: int) -> tuple[Frame, int]:
-    """Shared between traces, which would otherwise hold a pair per level each."""
-    return frame_of(code), line

@@ -8,12 +8,13 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from .calls import MAX_DEPTH, CallTree
+from .codes import Codes
 from .errors import ReadError
-from .layout import BYTES_DATA, TYPE_MEMBERS
+from .layout import BYTES_DATA, FRAME_STATE_310, TYPE_MEMBERS
 from .objects import Objects
 from .samples import Code, Stack
 from .snapshots import shapes_of
+from .stacks import MAX_DEPTH, stack_of
 
 _RESUMABLE_TYPES = ("coroutine", "iterable_coroutine", "generator", "async_generator")
 _WRAPPER_TYPES = ("coroutine_wrapper", "async_generator_asend", "async_generator_athrow", "anext_awaitable")
@@ -22,7 +23,7 @@ _MEMBER = struct.Struct("<Q8xQ16x")
 _MAX_MEMBERS = 16
 _MAX_TYPES = 256
 _STATE_BEFORE_FRAME = 5
-_FRAME_STATE_310, _VALUE_STACK_310, _BYTECODE_310, _YIELD_FROM_310 = 108, 64, 48, 72
+_VALUE_STACK_310, _BYTECODE_310, _YIELD_FROM_310 = 64, 48, 72
 
 
 class Hop(NamedTuple):
@@ -38,8 +39,13 @@ class _Kind(NamedTuple):
 
 
 class Awaits:
-    def __init__(self, objects: Objects, tree: CallTree) -> None:
-        self._objects, self._memory, self._layout, self._tree = objects, objects.memory, objects.layout, tree
+    def __init__(self, objects: Objects, codes: Codes) -> None:
+        self._objects, self._memory, self._layout, self._codes = (
+            objects,
+            objects.memory,
+            objects.layout,
+            codes,
+        )
         self._shapes = shapes_of(objects.layout)
         self._kinds: dict[int, _Kind | None] = {}
 
@@ -48,8 +54,9 @@ class Awaits:
         return kind is not None and kind.is_at_rest(coroutine)
 
     def chain(self, awaitable: int) -> Stack:
-        frames = tuple(islice((hop.frame for hop in self.hops(awaitable) if hop.frame), MAX_DEPTH + 1))
-        return self._tree.intern(frames[:MAX_DEPTH], cut=len(frames) > MAX_DEPTH)
+        return stack_of(
+            tuple(islice((hop.frame for hop in self.hops(awaitable) if hop.frame), MAX_DEPTH + 1))
+        )
 
     def hops(self, awaitable: int) -> Iterator[Hop]:
         seen: set[int] = set()
@@ -100,7 +107,7 @@ class Awaits:
     def _cython_hop(self, awaited_field: int, code_field: int, coroutine: int) -> Hop:
         name, module, code = self._memory.pointers(coroutine + code_field - 16, 3)
         # Cython keeps no current line, and some releases no code object.
-        _, filename, line, _ = self._tree.codes.at(code, 0).code if code else Code("", "", 0, "")
+        _, filename, line, _ = self._codes.at(code, 0).code if code else Code("", "", 0, "")
         described = Code(self._objects.text(name), filename, line, self._objects.text(module))
         return Hop((described, line), self._memory.pointer(coroutine + awaited_field))
 
@@ -110,18 +117,19 @@ class Awaits:
 
     def _state(self, frame: int) -> int:
         """Negative at rest, 0 while running, positive when finished."""
-        at = frame + (_FRAME_STATE_310 if self._layout.minor == 10 else -_STATE_BEFORE_FRAME)
+        at = frame + (FRAME_STATE_310 if self._layout.minor == 10 else -_STATE_BEFORE_FRAME)
         return int.from_bytes(self._memory.read(at, 1), "little", signed=True) if frame else 1
 
     def _is_at_rest(self, generator: int) -> bool:
         return self._state(self._frame(generator)) < 0
 
     def _hop(self, generator: int) -> Hop:
-        address, codes = self._frame(generator), self._tree.codes
+        address, codes = self._frame(generator), self._codes
         header = self._memory.read(address, self._shapes.frame_size)
-        _, code, instruction, module_globals, _ = self._shapes.frame(header, 0)
+        _, code, instruction, module_globals, _ = self._shapes.frame.at(header)
         code &= ~1
-        frame = codes.frame(codes.at(code, module_globals), instruction)
+        codes.at(code, module_globals)
+        frame = codes.site(code, instruction, module_globals).frame
         delegates = self._delegates(address, code, instruction)
         return Hop(
             frame, self._memory.pointer(self.stack_end(address) - 8) & ~1 if delegates else 0, address, code

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import sys
 
-from .bytecode import callable_slots
-from .calls import Call
-from .codes import Codes, RemoteCode
+from .bytecode import callable_slots, is_call
+from .codes import Codes, Site
 from .layout import OBJECT_TYPE
 from .objects import Objects
+from .samples import Code
 from .snapshots import shapes_of
 
 _FUNCTIONS = ("builtin_function_or_method", "builtin_method", "cython_function_or_method")
 _BYTECODE_310, _EXCEPTION_TABLE = 48, 40
 _MAX_CODE_BYTES = 1 << 15
 _MAX_NAMES = 1024
+_MAX_CODES = 4096
+_NO_CALL = -1
+
+# Following a function's bytecode is dear, and a node's workers run the same functions.
+_known_slots: dict[tuple[Code, int, bytes], dict[int, int]] = {}
 
 
 class Callees:
@@ -28,38 +33,50 @@ class Callees:
         self._shapes = shapes_of(objects.layout)
         self._names: dict[tuple[int, int, int], str] = {}
 
-    def name(self, leaf: Call, frame: int) -> str:
+    def name(self, site: Site, frame: int) -> str:
         """Empty unless the frame is still at the very call where it was sampled."""
-        code, layout = leaf.code, self._layout
-        if code is None or layout.minor != sys.version_info.minor:
+        if site.callable_slot is None:
+            site.callable_slot = self._find_slot(site)
+        if site.callable_slot == _NO_CALL:
             return ""
-        address, instruction = leaf.site
-        if code.callables is None:
-            code.callables = self._find_callables(address, code)
-        slot = code.callables.get(2 * instruction if layout.minor == 10 else instruction - code.start)
-        if slot is None:
-            return ""
-        data = self._memory.read(frame, layout.frame_locals + 8 * (slot + 2))
-        _, code_now, instruction_now, _, _ = self._shapes.frame(data, 0)
-        if (code_now & ~1, instruction_now) != leaf.site:
+        data = self._memory.read(frame, self._layout.frame_locals + 8 * (site.callable_slot + 2))
+        _, code, instruction, _, _ = self._shapes.frame.at(data)
+        if code & ~1 != site.address or instruction != site.instruction:
             return ""
         first, second = memoryview(data[-16:]).cast("Q")
         return self._describe(first & ~1 or second)
 
-    def _find_callables(self, address: int, code: RemoteCode) -> dict[int, int]:
-        objects, memory = self._objects, self._memory
-        if code.size > _MAX_CODE_BYTES:
-            return {}
-        if self._layout.minor == 10:
-            bytecode, handlers = objects.byte_string(memory.pointer(address + _BYTECODE_310)), b""
-        else:
-            bytecode = memory.read(code.start, code.size)
-            handlers = objects.byte_string(memory.pointer(address + _EXCEPTION_TABLE))
+    def _find_slot(self, site: Site) -> int:
+        code, minor = site.code, self._layout.minor
+        if minor != sys.version_info.minor or code.size > _MAX_CODE_BYTES:
+            return _NO_CALL
+        offset = 2 * site.instruction if minor == 10 else site.instruction - code.start
+        key = code.code, code.size, code.line_table
+        slots = _known_slots.get(key)
+        if slots is None:
+            objects, memory = self._objects, self._memory
+            if minor == 10:
+                bytecode = objects.byte_string(memory.pointer(site.address + _BYTECODE_310))
+            else:
+                bytecode = memory.read(code.start, code.size)
+            if not (0 <= offset < len(bytecode) and is_call(bytecode[offset])):
+                return _NO_CALL
+            if len(_known_slots) >= _MAX_CODES:
+                _known_slots.clear()
+            slots = self._find_slots(site, bytecode)
+            if slots:
+                _known_slots[key] = slots
+        return slots.get(offset, _NO_CALL)
+
+    def _find_slots(self, site: Site, bytecode: bytes) -> dict[int, int]:
+        handlers = b""
+        if self._layout.minor > 10:
+            handlers = self._objects.byte_string(self._memory.pointer(site.address + _EXCEPTION_TABLE))
         try:
-            slots = callable_slots(bytecode, handlers, code.resumable)
+            slots = callable_slots(bytecode, handlers, site.code.resumable)
         except (ValueError, TypeError, LookupError, OverflowError):
             return {}  # it was being rewritten or freed
-        variables = self._codes.variables(address).total
+        variables = self._codes.variable_count(site.address)
         return {offset: variables + depth for offset, depth in slots.items()}
 
     def _describe(self, function: int) -> str:

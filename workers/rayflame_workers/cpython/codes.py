@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from .errors import ReadError
-from .layout import OBJECT_SIZE, OBJECT_TYPE, record
+from .layout import OBJECT_SIZE, OBJECT_TYPE, Record
 from .lines import line_at
 from .memory import Witness
 from .objects import Objects
@@ -16,6 +21,7 @@ _RESUMABLE = 0x20 | 0x80 | 0x200  # generator, coroutine, asynchronous generator
 _VARIABLES_310 = (72, 88, 80)  # the names of plain ones, of cells and of captured ones
 _MAX_CODES = 2048
 _MAX_LINE_TABLE_BYTES = 1 << 20
+_CHECKS_TO_SETTLE = 16
 
 
 class Variables(NamedTuple):
@@ -26,28 +32,54 @@ class Variables(NamedTuple):
 @dataclass(slots=True, eq=False)
 class RemoteCode:
     code: Code
-    witness: Witness
+    spans: bytes  # this and the next are its witness
+    contents: bytes
     resumable: bool
-    generated: bool  # made at run time, it seems
+    settles_at: int  # the count of checks from which its unchanged frames are taken to run it still
     line_table: bytes
     start: int  # what a frame's instruction field holds at the first instruction
     size: int
     prologue: int  # a frame that has not passed this offset is hidden from Python, and so from us
     stale: bool = False
     variables: Variables | None = None
-    callables: dict[int, int] | None = None  # see `Callees`
-    frames: dict[int, tuple[Code, int]] = field(default_factory=dict)
+    sites: dict[int, Site] = field(default_factory=dict)  # by a frame's instruction field
+
+
+@dataclass(slots=True, eq=False)
+class Site:
+    """An instruction at which a frame was seen."""
+
+    code: RemoteCode
+    address: int  # of the code
+    instruction: int
+    frame: tuple[Code, int] | None  # None for one that Python would not show
+    callees: tuple[int, ...] = ()  # the addresses of the code that it is known to call
+    callable_slot: int | None = None  # see `Callees`
+
+
+_frame_of, _code_of, _spans_of, _contents_of = map(attrgetter, ("frame", "code", "spans", "contents"))
+
+
+def frames_at(sites: Iterable[Site]) -> tuple[tuple[Code, int], ...]:
+    return tuple(filter(None, map(_frame_of, sites)))
+
+
+@lru_cache(maxsize=2**14)
+def _shared_frame(code: Code, line: int) -> tuple[Code, int]:
+    """Stacks of different processes are compared much faster if their equal frames are one object."""
+    return code, line
 
 
 class Codes:
     def __init__(self, objects: Objects) -> None:
         self._objects = objects
         self._layout = layout = objects.layout
-        self._known: dict[int, RemoteCode] = {}
+        self.known: dict[int, RemoteCode] = {}
         self._functions: dict[int, RemoteCode] = {}  # met without a frame, and so without their module
         self._table_bytes = 0
-        self.generation = 0  # rises with each code object read
-        self._unpack, self._size = record(
+        self._modules: dict[tuple[int, str], str] = {}  # by globals and file
+        self.checks = 0  # of whole stacks
+        self._header = Record(
             (OBJECT_TYPE, "Q"),
             (OBJECT_SIZE, "Q"),
             (layout.code_flags, "I"),
@@ -58,27 +90,27 @@ class Codes:
         )
 
     def at(self, address: int, module_globals: int) -> RemoteCode:
-        known = self._known.get(address)
+        known = self.known.get(address)
         if known and self.is_current(known):
             return known
-        if len(self._known) >= _MAX_CODES or self._table_bytes > _MAX_LINE_TABLE_BYTES:
-            self._known.clear()
+        if len(self.known) >= _MAX_CODES or self._table_bytes > _MAX_LINE_TABLE_BYTES:
+            self.known.clear()
+            self._modules.clear()
             self._table_bytes = 0
-        code = self._known[address] = self._read(address, module_globals, reused=known is not None)
-        self.generation += 1
+        code = self.known[address] = self._read(address, module_globals, reused=known is not None)
         self._table_bytes += len(code.line_table)
         return code
 
     def last_seen_at(self, address: int) -> Code | None:
         """Unchecked, so only for the frames of a stack that has just been read."""
-        known = self._known.get(address)
+        known = self.known.get(address)
         if known is None and address and self._objects.type_name(self._objects.type_of(address)) == "code":
             return self._read(address, 0, reused=False).code
         return known.code if known else None
 
     def variables(self, address: int) -> Variables:
         """Where the frames of this code keep each variable."""
-        code = self._known.get(address) or self._functions.get(address)
+        code = self.known.get(address) or self._functions.get(address)
         if code is None or not self.is_current(code):
             if len(self._functions) >= _MAX_CODES:
                 self._functions.clear()
@@ -86,51 +118,75 @@ class Codes:
         if code.variables is None:
             memory, layout = self._objects.memory, self._layout
             names: list[str] = []
-            for offset in _VARIABLES_310 if layout.minor == 10 else [layout.code_filename - 16]:
-                listed = memory.pointer(address + offset)
+            for listed in self._variable_lists(address):
                 items = memory.pointers(listed + layout.tuple_items, memory.pointer(listed + OBJECT_SIZE))
                 names += map(self._objects.text, items)
             code.variables = Variables({name: slot for slot, name in enumerate(names)}, len(names))
         return code.variables
 
+    def variable_count(self, address: int) -> int:
+        return sum(self._objects.memory.pointer(each + OBJECT_SIZE) for each in self._variable_lists(address))
+
+    def _variable_lists(self, address: int) -> list[int]:
+        offsets = _VARIABLES_310 if self._layout.minor == 10 else [self._layout.code_filename - 16]
+        return [self._objects.memory.pointer(address + offset) for offset in offsets]
+
     def is_current(self, code: RemoteCode) -> bool:
-        code.stale = code.stale or not code.witness.holds(self._objects.memory)
+        if not (code.stale or Witness(code.spans, code.contents).holds(self._objects.memory)):
+            _discard(code)
         return not code.stale
 
-    def frame(self, code: RemoteCode, instruction: int) -> tuple[Code, int] | None:
-        """The code and line of a frame, or None for one that Python would not show."""
-        frame = code.frames.get(instruction)
-        if frame is None:
-            minor = self._layout.minor
-            offset = 2 * instruction if minor == 10 else instruction - code.start
-            if not -2 <= offset <= code.size:
-                code.stale = True
-                raise ReadError(f"a frame of {code.code.name} is outside its code")
-            if offset < code.prologue:
-                return None
-            line = line_at(code.line_table, minor, code.code.first_line, offset)
-            frame = code.frames[instruction] = (code.code, line or code.code.first_line)
-        return frame
+    def are_current(self, sites: Iterable[Site]) -> bool:
+        """Whether the code of each is still the one that we know. If not, `site` reads it anew."""
+        self.checks += 1
+        codes = set(map(_code_of, sites))
+        contents = b"".join(map(_contents_of, codes))
+        with suppress(ReadError):
+            if self._objects.memory.gather(b"".join(map(_spans_of, codes)), len(contents)) == contents:
+                return True
+        for code in codes:
+            self.is_current(code)
+        return False
+
+    def site(self, address: int, instruction: int, module_globals: int) -> Site:
+        """Unchecked where the code is known, so `are_current` or `at` must vouch for it."""
+        code, minor = self.known.get(address), self._layout.minor
+        if code and (site := code.sites.get(instruction)):
+            return site
+        if not (code and not code.stale and _offset(code, instruction, minor) is not None):
+            code = self.at(address, module_globals)
+        offset = _offset(code, instruction, minor)
+        if offset is None:
+            _discard(code)
+            raise ReadError(f"a frame of {code.code.name} is outside its code")
+        frame, first_line = None, code.code.first_line
+        if offset >= code.prologue:
+            frame = _shared_frame(
+                code.code, line_at(code.line_table, minor, first_line, offset) or first_line
+            )
+        site = code.sites[instruction] = Site(code, address, instruction, frame)
+        return site
 
     def _read(self, address: int, module_globals: int, reused: bool) -> RemoteCode:
         objects, layout = self._objects, self._layout
         instructions = layout.code_instructions
-        header = objects.memory.read(address, instructions or self._size)
-        kind, units, flags, first_line, filename, name, line_table = self._unpack(header, 0)
+        header = objects.memory.read(address, instructions or self._header.size)
+        kind, units, flags, first_line, filename, name, line_table = self._header.at(header)
         if objects.type_name(kind) != "code":
             raise ReadError(f"no code object at {address:#x}")
-        code = Code(objects.text(name), objects.text(filename), first_line, self._module(module_globals))
+        path = sys.intern(objects.text(filename))
+        code = Code(objects.text(name), path, first_line, self._module(module_globals, path))
         table = objects.byte_string(line_table)
-        witnesses = [
-            Witness.of(address + layout.code_first_line, header[layout.code_first_line : self._size])
-        ]
+        witness = Witness.of(
+            address + layout.code_first_line, header[layout.code_first_line : self._header.size]
+        )
         # Generated code comes and goes with its strings, and all of them can return to the same addresses.
         # From 3.12 the header has a serial number.
-        generated = reused or (code.filename.startswith("<") and not code.filename.startswith("<frozen "))
+        generated = reused or _is_generated(path)
         if generated and layout.minor < 12:
             for at, text in ((name, code.name), (filename, code.filename)):
                 if text.isascii():
-                    witnesses.append(Witness.of(at + layout.ascii_data, text.encode() + b"\0"))
+                    witness = witness.plus(Witness.of(at + layout.ascii_data, text.encode() + b"\0"))
         resumable = bool(flags & _RESUMABLE)
         if instructions is None:
             start, size, prologue = 0, sum(table[::2]), -2
@@ -141,10 +197,30 @@ class Codes:
                 2 * units,
                 -2 if resumable else 2 * first_traceable,
             )
-        return RemoteCode(code, Witness.join(witnesses), resumable, generated, table, start, size, prologue)
+        settles_at = sys.maxsize if generated or resumable else self.checks + _CHECKS_TO_SETTLE
+        return RemoteCode(code, *witness, resumable, settles_at, table, start, size, prologue)
 
-    def _module(self, module_globals: int) -> str:
-        try:
-            return self._objects.text(self._objects.lookup(module_globals, "__name__"))
-        except ReadError:
-            return ""
+    def _module(self, module_globals: int, path: str) -> str:
+        name = self._modules.get((module_globals, path))
+        if name is None:
+            try:
+                name = self._objects.text(self._objects.lookup(module_globals, "__name__"))
+            except ReadError:
+                return ""
+            if not _is_generated(path):
+                self._modules[module_globals, path] = name
+        return name
+
+
+def _is_generated(path: str) -> bool:
+    return path.startswith("<") and not path.startswith("<frozen ")
+
+
+def _offset(code: RemoteCode, instruction: int, minor: int) -> int | None:
+    offset = 2 * instruction if minor == 10 else instruction - code.start
+    return offset if -2 <= offset <= code.size else None
+
+
+def _discard(code: RemoteCode) -> None:
+    code.stale = True
+    code.sites.clear()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .errors import ReadError
 from .layout import OBJECT_TYPE
-from .memory import Witness
+from .memory import Witness, span
 from .objects import Objects
 
 _CONTEXT_TRIE = 24
@@ -36,11 +36,12 @@ class Contexts:
 
     def _read(self, context: int) -> tuple[Witness, dict[str, int]]:
         memory, type_name = self._memory, self._objects.type_name
-        witnesses = []
+        spans, contents = [], []
 
         def witnessed(address: int, count: int) -> list[int]:
             data = memory.read(address, 8 * count)
-            witnesses.append(Witness.of(address, data))
+            spans.append(span(address, len(data)))
+            contents.append(data)
             return memoryview(data).cast("Q").tolist()
 
         kind, _, trie = witnessed(context + OBJECT_TYPE, _CONTEXT_TRIE // 8)
@@ -64,7 +65,7 @@ class Contexts:
                 raise ReadError(f"the context at {context:#x} changed during the read")
             if len(nodes) > _MAX_NODES:
                 raise ReadError(f"the context at {context:#x} is implausibly large")
-        return Witness.join(witnesses), values
+        return Witness(b"".join(spans), b"".join(contents)), values
 
     def _name(self, variable: int, variable_hash: int) -> str:
         name = self._names.get((variable, variable_hash))

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from .awaits import Awaits
-from .calls import CallTree
+from .codes import Codes
 from .errors import ReadError
 from .layout import OBJECT_SIZE, OBJECT_TYPE
 from .memory import SPAN, Memory, Witness, span
@@ -59,6 +59,8 @@ class _Recorder(Memory):
 class _RecordedObjects(Objects):
     """The names of types stay out of a witness: they are read with whatever lies next to them."""
 
+    read_ahead = 0  # nor may an object's neighbours get into one
+
     def __init__(self, recorder: _Recorder, runtime: Runtime, plain: Objects) -> None:
         super().__init__(recorder, runtime)
         self._plain = plain
@@ -71,12 +73,12 @@ class _RecordedObjects(Objects):
 
 
 class Heap:
-    def __init__(self, objects: Objects, runtime: Runtime, tree: CallTree) -> None:
+    def __init__(self, objects: Objects, runtime: Runtime, codes: Codes) -> None:
         self._unrecorded, self._recorder = objects.memory, _Recorder(objects.memory)
         self.memory: Memory = self._recorder
-        self.layout, self.codes = runtime.layout, tree.codes
+        self.layout, self.codes = runtime.layout, codes
         self.objects = _RecordedObjects(self._recorder, runtime, objects)
-        self.awaits = Awaits(self.objects, tree)
+        self.awaits = Awaits(self.objects, codes)
         self.tasks = Tasks(self.objects, self.awaits, list)
         self._shapes = shapes_of(runtime.layout)
 
@@ -107,7 +109,7 @@ class Heap:
         for _ in range(_MAX_DEPTH):
             if not address:
                 break
-            previous, code_at, _, _, _ = shapes.frame(memory.read(address, shapes.frame_size), 0)
+            previous, code_at, _, _, _ = shapes.frame.at(memory.read(address, shapes.frame_size))
             seen = self.codes.last_seen_at(code_at & ~1)
             if seen and seen[:3] == code[:3]:
                 return _Frame(self, address, code_at & ~1)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from .callees import Callees
-from .calls import CallTree
+from .codes import Codes
 from .errors import ReadError
 from .heap import Heap
 from .memory import Witness
@@ -24,13 +24,13 @@ class Inspector:
     """Any method may raise `ReadError`."""
 
     def __init__(
-        self, objects: Objects, runtime: Runtime, tree: CallTree, trackers: Mapping[int, Tracker]
+        self, objects: Objects, runtime: Runtime, codes: Codes, trackers: Mapping[int, Tracker]
     ) -> None:
         self.gil = range(0)
         self._trackers = trackers
-        self._heap = Heap(objects, runtime, tree)
+        self._heap = Heap(objects, runtime, codes)
         self._blocks = Blocks(objects.memory)
-        self._callees = Callees(objects, tree.codes)
+        self._callees = Callees(objects, codes)
 
     def witnessed(self, read: Callable[[], _T]) -> tuple[_T, Witness]:
         """The result of reading some values, and the bytes that it came from."""
@@ -61,9 +61,8 @@ class Inspector:
 
     def c_function(self, thread: Thread) -> str:
         walker = self._tracker(thread).walker
-        return (
-            self._callees.name(walker.leaf, walker.snapshot.leaf) if walker.leaf.stack is thread.stack else ""
-        )
+        is_known = walker.stack is thread.stack and walker.sites and not walker.stack.repaired
+        return self._callees.name(walker.sites[-1], walker.snapshot.leaf) if is_known else ""
 
     def _tracker(self, thread: Thread) -> Tracker:
         tracker = self._trackers.get(thread.address)

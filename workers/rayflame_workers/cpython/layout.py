@@ -28,6 +28,8 @@ BYTES_DATA = 32
 THREAD_NEXT = 8
 GIL_SIZE = 208
 
+FRAME_STATE_310 = 108  # negative at rest, 0 while running, positive when finished
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -60,7 +62,7 @@ class Layout:
     interpreter_collecting: int  # after the counts of finished collections
     # None where the version has no such thing.
     thread_tid: int | None = None
-    thread_chunk: int | None = None  # followed by the top and the limit of the data stack
+    thread_chunk: int | None = None  # followed by the top of the data stack
     cframe_frame: int | None = None
     code_instructions: int | None = None
 
@@ -197,14 +199,20 @@ def layout_of(version: tuple[int, int, int], memory: Memory, runtime: int) -> La
     return replace(_V312, minor=minor, cframe_frame=None, **offsets)
 
 
-def record(*fields: tuple[int, str]) -> tuple[Callable[[bytes | memoryview, int], tuple[int, ...]], int]:
-    """An unpacker of (offset, struct code) fields that answers in the order given, and the bytes it needs."""
-    ordered = sorted(set(fields))
-    codes = "<"
-    for offset, code in ordered:
-        if offset < struct.calcsize(codes):
-            raise Unsupported(f"the interpreter describes overlapping fields: {ordered}")
-        codes += f"{offset - struct.calcsize(codes)}x{code}"
-    unpack = struct.Struct(codes).unpack_from
-    reorder = itemgetter(*map(ordered.index, fields))
-    return lambda data, at: reorder(unpack(data, at)), struct.calcsize(codes)
+class Record:
+    """Unpacks (offset, struct code) fields, and answers in the order given."""
+
+    def __init__(self, *fields: tuple[int, str]) -> None:
+        ordered = sorted(set(fields))
+        codes = "<"
+        for offset, code in ordered:
+            if offset < struct.calcsize(codes):
+                raise Unsupported(f"the interpreter describes overlapping fields: {ordered}")
+            codes += f"{offset - struct.calcsize(codes)}x{code}"
+        self.size = struct.calcsize(codes)
+        # A hot loop calls these two itself.
+        self.unpack = struct.Struct(codes).unpack_from
+        self.reorder: Callable[[tuple[int, ...]], tuple[int, ...]] = itemgetter(*map(ordered.index, fields))
+
+    def at(self, data: bytes | memoryview, offset: int = 0) -> tuple[int, ...]:
+        return self.reorder(self.unpack(data, offset))

@@ -1,44 +1,48 @@
-"""Decodes the tables that map a code object's instructions to source lines."""
+"""Decodes the tables that map a code object's instructions to source lines.
+
+Real code keeps showing new instructions, so no table is walked by a loop in Python.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from bisect import bisect_right
+from functools import lru_cache
+from itertools import accumulate
 
 _NO_LINE_310 = 0x80
-_ONE_LINE, _NO_COLUMNS, _LONG_FORM, _NO_LOCATION = 10, 13, 14, 15
+_ONE_LINE, _NO_COLUMNS, _LONG_FORM = 10, 13, 14
+
+# From 3.11 only the first byte of an entry has its top bit set. It holds the entry's form and its length.
+_TAILS = bytes(range(0x80))
+_FORMS = [head >> 3 & 15 for head in range(256)]
+_SIZES = bytes(2 * (head & 7) + 2 for head in range(256))
+_SHORT_STEPS = bytes(form - _ONE_LINE if _ONE_LINE <= form < _NO_COLUMNS else 0 for form in _FORMS)
+_IS_LONG = bytes(form in (_NO_COLUMNS, _LONG_FORM) for form in _FORMS)
+_LONG_STEP = re.compile(rb"[\xe8-\xf7]([\x40-\x7f]{0,4}[\x00-\x3f]?)")
+
+# On 3.10 an entry is a length and a signed step, which this shifts by 128.
+_STEPS_310 = bytes(128 if step == _NO_LINE_310 else step ^ 0x80 for step in range(256))
 
 
 def line_at(table: bytes, minor: int, first_line: int, offset: int) -> int:
     """The line of the instruction at a byte offset. One without a line gets that of the one before."""
-    line, end = first_line, 0
-    for size, step in _ranges_310(table) if minor == 10 else _ranges(table):
-        if end > offset:
-            break
-        line += step
-        end += size
+    if minor == 10:
+        steps = table[1::2][: _entries_up_to(offset, table[::2])]
+        return max(first_line + sum(steps.translate(_STEPS_310)) - 128 * len(steps), 0)
+    heads = table.translate(None, _TAILS)
+    heads = heads[: _entries_up_to(offset, heads[: offset // 2 + 1].translate(_SIZES))]
+    line = first_line + sum(heads.translate(_SHORT_STEPS))
+    if long_count := heads.translate(_IS_LONG).count(1):
+        line += sum(map(_signed_varint, _LONG_STEP.findall(table)[:long_count]))
     return max(line, 0)
 
 
-def _ranges_310(table: bytes) -> Iterator[tuple[int, int]]:
-    for size, step in zip(table[::2], table[1::2], strict=False):
-        yield size, 0 if step == _NO_LINE_310 else (step ^ 0x80) - 0x80
+def _entries_up_to(offset: int, sizes: bytes) -> int:
+    return bisect_right(list(accumulate(sizes, initial=0)), offset)
 
 
-def _ranges(table: bytes) -> Iterator[tuple[int, int]]:
-    for at, head in enumerate(table):
-        if head & 0x80:  # only the first byte of an entry has this bit
-            form = head >> 3 & 15
-            if form in (_NO_COLUMNS, _LONG_FORM):
-                step = _signed_varint(table[at + 1 : at + 6])
-            else:
-                step = 0 if form == _NO_LOCATION else max(form - _ONE_LINE, 0)
-            yield 2 * ((head & 7) + 1), step
-
-
+@lru_cache(maxsize=1024)
 def _signed_varint(data: bytes) -> int:
-    value = 0
-    for index, byte in enumerate(data):
-        value |= (byte & 63) << 6 * index
-        if not byte & 64:
-            break
+    value = sum((byte & 63) << 6 * index for index, byte in enumerate(data))
     return -(value >> 1) if value & 1 else value >> 1

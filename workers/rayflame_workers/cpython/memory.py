@@ -11,7 +11,7 @@ import ctypes
 import os
 import struct
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -110,9 +110,8 @@ class Witness(NamedTuple):
     def of(cls, address: int, contents: bytes) -> Witness:
         return cls(span(address, len(contents)), contents)
 
-    @classmethod
-    def join(cls, parts: Iterable[Witness]) -> Witness:
-        return cls(*map(b"".join, zip(cls(b"", b""), *parts, strict=True)))
+    def plus(self, other: Witness) -> Witness:
+        return Witness(self.spans + other.spans, self.contents + other.contents)
 
     def holds(self, memory: Memory) -> bool:
         spans, contents = self

@@ -20,8 +20,9 @@ from .runtime import Runtime
 
 PAGE_SIZE = 4096  # or a multiple of it
 
-# Both begin after the reference count, which would spoil a witness.
+# These begin after the reference count, which would spoil a witness.
 _STRING = struct.Struct("<QQ8xB")
+_SIZED = struct.Struct("<QQ")
 _KEYS = struct.Struct("<xBB13xQ")
 _COUNT_BYTES = 8
 _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
@@ -36,6 +37,8 @@ _KEYS_PER_BATCH = 128
 
 
 class Objects:
+    read_ahead = 256  # bytes, so that a short string comes with its header
+
     def __init__(self, memory: Memory, runtime: Runtime) -> None:
         self.memory = memory
         self.layout = runtime.layout
@@ -70,7 +73,8 @@ class Objects:
         return self.memory.pointer(address + OBJECT_TYPE)
 
     def text(self, address: int) -> str:
-        kind, length, state = _STRING.unpack(self.memory.read(address + _COUNT_BYTES, _STRING.size))
+        data = self._glance(address + _COUNT_BYTES, _STRING.size)
+        kind, length, state = _STRING.unpack_from(data)
         width = state >> 2 & 7
         if width not in _ENCODINGS or length > _MAX_TEXT_LENGTH or not self._is_text(kind):
             raise ReadError(f"no string at {address:#x}")
@@ -79,16 +83,27 @@ class Objects:
         else:
             start = address + (self.layout.ascii_data if state & _ASCII else self.layout.compact_data)
         # Lone surrogates, as in undecodable file names, would break whoever encodes the text later.
-        return self.memory.read(start, length * width).decode(_ENCODINGS[width], "replace")
+        return self._part(data, address + _COUNT_BYTES, start, length * width).decode(
+            _ENCODINGS[width], "replace"
+        )
+
+    def _glance(self, address: int, size: int) -> bytes:
+        """At least `size` bytes. The next page may be unmapped, so it is not read ahead."""
+        return self.memory.read(address, max(size, min(self.read_ahead, PAGE_SIZE - address % PAGE_SIZE)))
+
+    def _part(self, data: bytes, data_address: int, address: int, size: int) -> bytes:
+        at = address - data_address
+        return data[at : at + size] if 0 <= at <= len(data) - size else self.memory.read(address, size)
 
     def _is_text(self, kind: int) -> bool:
         return self.type_name(kind) == "str" or bool(self.memory.pointer(kind + TYPE_FLAGS) & 1 << 28)
 
     def byte_string(self, address: int) -> bytes:
-        kind, size = self.memory.pointers(address + OBJECT_TYPE, 2)
+        data = self._glance(address + OBJECT_TYPE, _SIZED.size)
+        kind, size = _SIZED.unpack_from(data)
         if self.type_name(kind) != "bytes":
             raise ReadError(f"no bytes at {address:#x}")
-        return self.memory.read(address + BYTES_DATA, size)
+        return self._part(data, address + OBJECT_TYPE, address + BYTES_DATA, size)
 
     def lookup(self, dictionary: int, name: str) -> int:
         """The value under an ASCII key, or 0."""

@@ -16,7 +16,7 @@ from collections import deque
 from collections.abc import Collection
 
 from .awaits import Awaits
-from .calls import CallTree
+from .codes import Codes
 from .collector import Collector
 from .contexts import Contexts
 from .errors import Gone, ReadError
@@ -58,13 +58,13 @@ class ProcessReader:
             self._objects = Objects(self.memory, runtime)
             self._roster = Roster(self._objects, runtime)
             self._shapes = shapes_of(runtime.layout)
-            self._tree = CallTree(self._objects)
+            self._codes = Codes(self._objects)
         except ReadError:
             self.memory.close()
             raise
         self.version = runtime.version
         self._contexts = Contexts(self._objects)
-        self._tasks = Tasks(self._objects, Awaits(self._objects, self._tree), self._roster.addresses)
+        self._tasks = Tasks(self._objects, Awaits(self._objects, self._codes), self._roster.addresses)
         self._cpu_clock = ~pid << 3 | 2  # as `clock_getcpuclockid` makes it
         self._gil = range(0)
         self._holder = self._owner = self._reads = self._unexplained_ns = 0
@@ -78,7 +78,7 @@ class ProcessReader:
         self._name_turns: deque[Tracker] = deque()
         self._changed: dict[Thread, None] = {}
         self._collector = Collector(self.memory)
-        self.inspector = Inspector(self._objects, runtime, self._tree, self._trackers)
+        self.inspector = Inspector(self._objects, runtime, self._codes, self._trackers)
 
     @property
     def threads(self) -> Collection[Thread]:
@@ -105,7 +105,6 @@ class ProcessReader:
 
     def task_handles(self) -> list[int]:
         """A number for each asyncio task. That of a task that has ended may go to a new one."""
-        self._trim()
         return self._tasks.handles()
 
     def suspended(self, handle: int) -> Suspended | None:
@@ -128,7 +127,6 @@ class ProcessReader:
             if tracker:
                 due[tracker] = None
         self._holder, self._owner, self._switches = holder, holder if locked > 0 else 0, switches
-        self._trim()
         if first:  # while what we know of the GIL is fresh
             del due[first]
             if self._owner:
@@ -144,11 +142,6 @@ class ProcessReader:
         self._look_around()
         if handovers or self._roster_is_due or holder not in self._trackers:
             self._admit_newcomers()
-
-    def _trim(self) -> None:
-        if self._tree.trim():
-            for tracker in self._trackers.values():
-                tracker.walker.forget_calls()
 
     def _find_gil(self) -> bool:
         layout = self._runtime.layout
@@ -273,7 +266,7 @@ class ProcessReader:
         for entry in entries:
             if entry.address in self._trackers:
                 self._drop(self._trackers[entry.address])
-            tracker = Tracker(self.pid, entry, Walker(self.memory, self._shapes, self._tree, entry.address))
+            tracker = Tracker(self.pid, entry, Walker(self.memory, self._shapes, self._codes, entry.address))
             self._trackers[entry.address], self._threads[entry.id] = tracker, tracker.thread
             trackers.append(tracker)
         for tracker in trackers:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .calls import Call, CallTree
+from .codes import Site, frames_at
 
 _MAX_ENTRIES = 2048
 _STREAK_TO_TRUST = 12
@@ -12,34 +12,42 @@ _STREAK_TO_TRUST = 12
 
 @dataclass(slots=True)
 class _Habit:
-    caller: Call
+    sites: list[Site]
+    depth: int
     streak: int = 0
     needed: int = _STREAK_TO_TRUST
 
 
 class Resumers:
-    def __init__(self, tree: CallTree) -> None:
-        self._tree = tree
-        self._of_generator: dict[tuple[int, int, int], Call] = {}
+    """Callers are kept as a list and how many of its sites count, since many generators share one stack."""
+
+    def __init__(self) -> None:
+        self._of_generator: dict[tuple[int, int, int], tuple[list[Site], int]] = {}
         self._of_code: dict[int, _Habit] = {}
 
-    def note(self, frame: int, code: int, context: int, caller: Call) -> None:
-        for entries in (self._of_generator, self._of_code):
-            if len(entries) >= _MAX_ENTRIES:
-                entries.clear()
-        self._of_generator[frame, code, context] = caller
+    def note(self, frame: int, code: int, context: int, callers: list[Site]) -> None:
+        """`callers` may be appended to afterwards."""
+        depth = len(callers)
+        if len(self._of_generator) >= _MAX_ENTRIES:
+            self._of_generator.clear()
+        self._of_generator[frame, code, context] = callers, depth
         habit = self._of_code.get(code)
         if habit is None:
-            habit = self._of_code[code] = _Habit(caller)
-        if self._tree.stack(habit.caller) is not self._tree.stack(caller):
+            if len(self._of_code) >= _MAX_ENTRIES:
+                self._of_code.clear()
+            habit = self._of_code[code] = _Habit(callers, depth)
+        elif habit.depth != depth or (
+            (usual := habit.sites[:depth]) != callers and frames_at(usual) != frames_at(callers)
+        ):
             # One bad read is soon outlived, while code with several callers is soon never trusted.
-            habit.caller, habit.streak, habit.needed = caller, 0, min(4 * habit.needed, 1 << 30)
+            habit = self._of_code[code] = _Habit(callers, depth, 0, min(4 * habit.needed, 1 << 30))
         habit.streak += 1
 
-    def of_generator(self, frame: int, code: int, context: int) -> Call | None:
-        return self._of_generator.get((frame, code, context))
+    def of_generator(self, frame: int, code: int, context: int) -> list[Site]:
+        sites, depth = self._of_generator.get((frame, code, context), ([], 0))
+        return sites[:depth]
 
-    def of_code(self, code: int) -> Call | None:
-        """The caller that this code always has, for tasks too many or too short to be seen twice."""
+    def of_code(self, code: int) -> list[Site]:
+        """The callers that this code always has, for tasks too many or too short to be seen twice."""
         habit = self._of_code.get(code)
-        return habit.caller if habit and habit.streak >= habit.needed else None
+        return habit.sites[: habit.depth] if habit and habit.streak >= habit.needed else []

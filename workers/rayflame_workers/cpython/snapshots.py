@@ -6,19 +6,23 @@ Callers do not change while their callee runs, so two snapshots mostly agree up 
 
 from __future__ import annotations
 
+import struct
+from bisect import bisect_left
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple, Protocol
 
 from .errors import ReadError
-from .layout import Layout, record
+from .layout import Layout, Record
 from .memory import SPAN, Memory, span
+
+CHUNK_BYTES = 1 << 14  # the least that a chunk of the data stack has
 
 _C_STACK_REACH = 1024
 _GROWTH_ROOM = 1024
-_MAX_CHUNK_BYTES = 1 << 14
 _SPARE_FRAMES = 12
 _MAX_HEAP_FRAMES = 512
-_TAKES_TO_SETTLE = 64
+_CHUNK_SPANS = struct.Struct("10Q")
 
 
 class ThreadState(NamedTuple):
@@ -27,14 +31,18 @@ class ThreadState(NamedTuple):
     frame: int
     context: int
     context_version: int
-    chunk: int  # this and the next two mean nothing on 3.10
+    chunk: int  # this and the next mean nothing on 3.10
     top: int
-    limit: int
 
 
 class Spans(NamedTuple):
     packed: bytes
     size: int
+
+
+# Copied bytes, the address of the first, the last at which a frame fits, and the address that has place 0.
+# The last is 0 for bytes that were read after the snapshot. It is a plain tuple for speed.
+Region = tuple[bytes | memoryview, int, int, int]
 
 
 class Shapes:
@@ -44,18 +52,20 @@ class Shapes:
         self.layout = layout
         context, chunk = layout.thread_context, layout.thread_chunk
         offsets = [context + 16, layout.thread_ident, layout.thread_frame, context, context + 8]
-        offsets += [context] * 3 if chunk is None else [chunk, chunk + 8, chunk + 16]
-        self._state, self.state_size = record(*[(offset, "Q") for offset in offsets])
-        self.frame, self.frame_size = record(
+        offsets += [context] * 2 if chunk is None else [chunk, chunk + 8]
+        state = Record(*[(offset, "Q") for offset in offsets])
+        self._unpack_state, self._reorder_state, self.state_size = state.unpack, state.reorder, state.size
+        self.frame = Record(
             (layout.frame_previous, "Q"),
             (layout.frame_code, "Q"),
             (layout.frame_instruction, "i" if layout.minor == 10 else "Q"),
             (layout.frame_globals, "Q"),
             (layout.frame_owner, "Q" if layout.minor == 10 else "B"),
         )
+        self.frame_size = self.frame.size
 
     def state(self, data: bytes, at: int = 0) -> ThreadState:
-        return tuple.__new__(ThreadState, self._state(data, at))
+        return tuple.__new__(ThreadState, self._reorder_state(self._unpack_state(data, at)))
 
 
 shapes_of = cache(Shapes)
@@ -65,17 +75,16 @@ class Snapshot(Protocol):
     state: ThreadState
     leaf: int
     extra: bytes
+    older_chunk: int  # of the data stack, if the frames fill more than one
 
     def take(self, expected: ThreadState, extra: Spans) -> bool:
         """Copies what `expected` points to, then `extra`. False if the thread has moved out of reach."""
 
-    def place(self, address: int) -> int:
-        """The place of a frame, or 0 if it was not copied."""
+    def region(self, address: int) -> Region | None:
+        """The bytes around a frame, if it was copied."""
 
-    def frame(self, place: int) -> tuple[int, ...]: ...
-
-    def is_unchanged_to(self, place: int) -> bool:
-        """Whether all up to this frame is as in the snapshot that was last kept."""
+    def unchanged(self, places: list[int]) -> int:
+        """How many of these frames are, with all before them, as in the snapshot that was last kept."""
 
     def confirms(self, caller: int, callee: int) -> bool:
         """Whether the frames in these places were there at the same time."""
@@ -94,69 +103,74 @@ class ChunkSnapshot:
     """From 3.11, frames other than generators' lie in a row in a chunk of the thread's data stack.
 
     A frame that returns is left in place, so a copy can mix a new caller with an old callee.
-    While new calls turn up, everything is copied twice to tell.
+    Everything is copied twice to tell.
     """
 
     state: ThreadState
 
     def __init__(self, memory: Memory, shapes: Shapes, address: int) -> None:
-        self._memory, self._shapes = memory, shapes
-        self._state_span = span(address, shapes.state_size)
+        self._memory, self._shapes, self._address = memory, shapes, address
         self._cframe_frame = shapes.layout.cframe_frame
-        self._data = self._kept = self.extra = b""
-        self._chunk = self._kept_chunk = self._start = self._last_place = self.leaf = 0
-        self._double_takes = _TAKES_TO_SETTLE
-        self._is_double = True
+        self._c_stack_bytes = 0 if self._cframe_frame is None else 2 * _C_STACK_REACH
+        self._start = shapes.state_size + self._c_stack_bytes
+        self._data = self.extra = b""
+        self._copy = self._kept = memoryview(b"")
+        self._chunk = self._kept_chunk = self._second_state = self.leaf = self.older_chunk = 0
 
     def take(self, expected: ThreadState, extra: Spans) -> bool:
-        shapes = self._shapes
-        spans, start = self._state_span, shapes.state_size
-        c_stack = expected.frame - _C_STACK_REACH
-        if self._cframe_frame is not None:
-            spans += span(c_stack, 2 * _C_STACK_REACH)
-            start += 2 * _C_STACK_REACH
-        chunk = self._chunk = expected.chunk
-        size = min(min(expected.top + _GROWTH_ROOM, expected.limit) - chunk, _MAX_CHUNK_BYTES)
-        chunk_span = span(chunk, size)
-        self._is_double = again = self._double_takes > 0
-        self._double_takes -= again
-        end = start + size + shapes.state_size + size * again
-        spans = b"".join((spans, chunk_span, self._state_span, chunk_span * again, extra.packed))
-        self._data = data = self._memory.gather(spans, end + extra.size)
-        self.extra = data[end:]
-        self._start, self._second_state = start, start + size
-        self._last_place = size - shapes.frame_size
+        shapes, address, start = self._shapes, self._address, self._start
+        _, _, frame, _, _, chunk, top = expected
+        # The state's own limit is that of the wrong chunk for as long as it takes to unmap one.
+        size = chunk and min(top + _GROWTH_ROOM - chunk, CHUNK_BYTES)
+        c_stack, state_size = frame and frame - _C_STACK_REACH, shapes.state_size
+        try:
+            spans = _CHUNK_SPANS.pack(
+                address,
+                state_size,
+                c_stack,
+                self._c_stack_bytes,
+                chunk,
+                size,
+                address,
+                state_size,
+                chunk,
+                size,
+            )
+        except struct.error:
+            raise ReadError(f"implausible thread state at {address:#x}") from None
+        end = start + state_size + 2 * size
+        self._data = data = self._memory.gather(spans + extra.packed, end + extra.size)
+        self._chunk, self._second_state, self.extra = chunk, start + size, data[end:]
+        self._copy = memoryview(data)[start : start + size]
+        self.older_chunk = int.from_bytes(self._copy[:8], "little")
         self.state = state = shapes.state(data)
-        self.leaf = state.frame
-        if self._cframe_frame is not None:
-            at = state.frame + self._cframe_frame - c_stack
-            if not 0 <= at <= 2 * _C_STACK_REACH - 8:
+        if self._cframe_frame is None:
+            self.leaf = state.frame
+        else:
+            at = state_size + state.frame + self._cframe_frame - c_stack
+            if not state_size <= at <= start - 8:
                 return False
-            at += shapes.state_size
             self.leaf = int.from_bytes(data[at : at + 8], "little")
         return state.chunk == chunk
 
-    def place(self, address: int) -> int:
-        place = address - self._chunk
-        return place if 0 < place <= self._last_place else 0
+    def region(self, address: int) -> Region | None:
+        chunk = self._chunk
+        last = chunk + len(self._copy) - self._shapes.frame_size
+        return (self._copy, chunk, last, chunk) if chunk < address <= last else None
 
-    def frame(self, place: int) -> tuple[int, ...]:
-        return self._shapes.frame(self._data, self._start + place)
-
-    def is_unchanged_to(self, place: int) -> bool:
-        kept = self._kept[self._start : self._start + place + self._shapes.frame_size]
-        return self._chunk == self._kept_chunk and self._data.startswith(kept, self._start)
+    def unchanged(self, places: list[int]) -> int:
+        data, kept, start, size = self._data, self._kept, self._start, self._shapes.frame_size
+        if self._chunk != self._kept_chunk:
+            return 0
+        return _count_before(places, lambda place: not data.startswith(kept[: place + size], start))
 
     def confirms(self, caller: int, callee: int) -> bool:
-        shapes, data = self._shapes, self._data
-        self._double_takes = _TAKES_TO_SETTLE
-        if not self._is_double:
-            raise ReadError("a new call has turned up")
-        second = self._second_state + shapes.state_size
+        shapes, data, frame = self._shapes, self._data, self._shapes.frame.at
+        first, second = self._start, self._second_state + shapes.state_size
         return (
             self._chunk + callee < min(self.state.top, shapes.state(data, self._second_state).top)
-            and self.frame(callee)[:2] == shapes.frame(data, second + callee)[:2]
-            and (not caller or self.frame(caller) == shapes.frame(data, second + caller))
+            and frame(data, first + callee)[:2] == frame(data, second + callee)[:2]
+            and (not caller or frame(data, first + caller) == frame(data, second + caller))
         )
 
     def is_within_a_step(self) -> bool:
@@ -164,7 +178,7 @@ class ChunkSnapshot:
         return second.context_version - self.state.context_version <= 1
 
     def keep(self) -> None:
-        self._kept, self._kept_chunk = self._data[: self._second_state], self._chunk
+        self._kept, self._kept_chunk = self._copy, self._chunk
 
     def widen(self, missed: list[int], depth: int, trunk_place: int) -> bool:
         return True  # `Strays` asks for the pages of frames outside the chunk
@@ -183,7 +197,7 @@ class HeapSnapshot:
         self._state_span = span(address, shapes.state_size)
         self._places: dict[int, int] = {}
         self._spans = self._data = self._kept = self.extra = b""
-        self.leaf = 0
+        self.leaf = self.older_chunk = 0
 
     def take(self, expected: ThreadState, extra: Spans) -> bool:
         size = self._shapes.state_size + len(self._places) * self._shapes.frame_size
@@ -197,14 +211,13 @@ class HeapSnapshot:
         self.leaf = self.state.frame
         return True
 
-    def place(self, address: int) -> int:
-        return self._places.get(address, 0)
+    def region(self, address: int) -> Region | None:
+        place = self._places.get(address)
+        return (memoryview(self._data)[-place:], address, address, address - place) if place else None
 
-    def frame(self, place: int) -> tuple[int, ...]:
-        return self._shapes.frame(self._data, len(self._data) - place)
-
-    def is_unchanged_to(self, place: int) -> bool:
-        return len(self._kept) >= place and self._data.endswith(self._kept[-place:])
+    def unchanged(self, places: list[int]) -> int:
+        data, kept = self._data, memoryview(self._kept)
+        return _count_before(places, lambda place: len(kept) < place or not data.endswith(kept[-place:]))
 
     def confirms(self, caller: int, callee: int) -> bool:
         return True
@@ -232,3 +245,7 @@ class HeapSnapshot:
 
     def _forget(self) -> None:
         self._places, self._spans, self._kept = {}, b"", b""
+
+
+def _count_before(places: list[int], has_changed: Callable[[int], bool]) -> int:
+    return bisect_left(places, True, key=has_changed)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from .memory import Memory, span
 from .objects import PAGE_SIZE
-from .snapshots import Shapes, Spans
+from .snapshots import CHUNK_BYTES, Region, Shapes, Spans
 
 _MAX_PAGES_AHEAD = 8
 _MAX_PAGES_HELD = 1024
 _WALKS_TO_FORGET = 32
+_MAX_CHUNKS = 32
 _NOTHING = Spans(b"", 0)
 
 
@@ -35,12 +36,21 @@ class Strays:
                 self._pages[page] = view[index * PAGE_SIZE : (index + 1) * PAGE_SIZE]
             self.context_version = int.from_bytes(copy[-8:], "little")
 
-    def frame(self, address: int) -> tuple[int, ...]:
-        shapes, offset = self._shapes, address % PAGE_SIZE
-        page = self._page(address - offset)
-        if offset + shapes.frame_size > PAGE_SIZE:
-            page = b"".join((page, self._page(address - offset + PAGE_SIZE)))
-        return shapes.frame(page, offset)
+    def read_chunks(self, chunk: int) -> None:
+        """Copies this chunk of the data stack and those before it. A quick return would unmap them."""
+        for _ in range(_MAX_CHUNKS):
+            view = memoryview(self._memory.read(chunk, CHUNK_BYTES))
+            for at in range(0, CHUNK_BYTES, PAGE_SIZE):
+                self._pages[chunk + at] = view[at : at + PAGE_SIZE]
+            if not (chunk := int.from_bytes(view[:8], "little")):
+                return
+
+    def region(self, address: int) -> Region:
+        start, size = address - address % PAGE_SIZE, self._shapes.frame_size
+        data = self._pages.get(start) or self._page(start)
+        if address + size > start + PAGE_SIZE:
+            data = b"".join((data, self._page(start + PAGE_SIZE)))
+        return data, start, start + len(data) - size, 0
 
     def _page(self, address: int) -> bytes | memoryview:
         page = self._pages.get(address)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Hashable
 from .clock import ThreadClock
 from .errors import Gone, ReadError
 from .roster import Entry
-from .samples import TAG_CHANGED, UNREADABLE, Thread
+from .samples import TAG_CHANGED, UNREADABLE, RunState, Thread
 from .values import NOTHING
 from .walker import Walker
 
 Tagger = Callable[[Thread], Hashable]
 
-_ATTEMPTS = 4
+_ATTEMPTS, _ATTEMPTS_AT_REST = 12, 2
 
 
 class Replaced(Exception):
@@ -33,7 +33,7 @@ class Tracker:
 
     def walk(self, tagger: Tagger | None) -> None:
         thread, walker = self.thread, self.walker
-        for _ in range(_ATTEMPTS):
+        for _ in range(_ATTEMPTS if thread.state is RunState.RUNNING else _ATTEMPTS_AT_REST):
             try:
                 state = walker.read_state()
                 if state.id != self.id or state.ident != thread.ident:

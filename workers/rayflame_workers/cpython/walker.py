@@ -13,38 +13,47 @@ would favour slow code, so the first read is kept wherever it can be made true:
 from __future__ import annotations
 
 from collections import deque
-from itertools import takewhile
+from itertools import islice, takewhile
 
-from .calls import MAX_DEPTH, Call, CallTree
+from .codes import Codes, Site, frames_at
 from .errors import Gone, ReadError
+from .layout import FRAME_STATE_310
 from .memory import Memory
+from .objects import PAGE_SIZE
 from .resumers import Resumers
 from .samples import Stack
 from .snapshots import ChunkSnapshot, HeapSnapshot, Shapes, Snapshot, ThreadState
+from .stacks import MAX_DEPTH, stack_of
 from .strays import Strays
 
 _MAX_FRAMES = 1 << 17
+_MAX_SITES = 2 * MAX_DEPTH + 2  # a hidden frame can come with each one that shows
+_MAX_CALLEES = 256
+_TAKES = 8  # a thread that keeps crossing the edge of a chunk is missed by every other one
 _WALKS_PER_FULL_CHECK = 16
 _READS_TO_BELIEVE = 4
-_FIRST_PLACE = 32  # of a thread's outermost frame in its chunk
+_FIRST_PLACE = 32  # of a thread's outermost frame in its chunk, which begins a page
 _GENERATOR, _FIRST_SHIM, _LAST_SHIM = 1, 3, 4  # owners of a frame; a shim marks an entry from C
 _POINTER_MASK = ~1  # 3.14 keeps a flag in the lowest bit
 
 
 class Walker:
-    def __init__(self, memory: Memory, shapes: Shapes, tree: CallTree, address: int) -> None:
-        self._memory, self._shapes, self._tree, self._address = memory, shapes, tree, address
+    def __init__(self, memory: Memory, shapes: Shapes, codes: Codes, address: int) -> None:
+        self._memory, self._shapes, self._codes, self._address = memory, shapes, codes, address
         self._on_heap = shapes.layout.thread_chunk is None
         self.snapshot: Snapshot = (HeapSnapshot if self._on_heap else ChunkSnapshot)(memory, shapes, address)
-        self._trunk: dict[int, Call] = {}  # by place, root first: calls that the kept snapshot alone proves
-        self._resumers = Resumers(tree)
+        # The outermost frames, which the kept snapshot alone proves. Their sites begin the second list.
+        self._trunk_places: list[int] = []
+        self._trunk_sites: list[Site] = []
+        self._resumers = Resumers()
         self._strays = Strays(memory, shapes, address)
         self._frames: dict[int, tuple[int, int, int, int]] = {}  # by address, leaf first
-        self._trunk_place = self._generator = 0
-        self._generation = self._calm_walks = 0
+        self._unchanged = 0  # frames of the trunk that `_frames` go on from
+        self._generator = self._walks = 0
         self._odd_roots: deque[tuple[int, int, int]] = deque(maxlen=_READS_TO_BELIEVE)
         self._broken = False
-        self.leaf = tree.root  # the innermost call of the last stack
+        self.sites: list[Site] = []  # of the last stack, root first
+        self.stack = stack_of(())
         self._is_exemplary = True  # undisturbed enough to learn from
         self.is_one_step = True  # the last stack belongs to the snapshot's context
         self.mended = False  # the last stack was shortened or given its callers
@@ -54,85 +63,83 @@ class Walker:
 
     def capture(self, expected: ThreadState) -> None:
         snapshot, strays = self.snapshot, self._strays
-        try:
-            if not (snapshot.take(expected, strays.wanted) or snapshot.take(snapshot.state, strays.wanted)):
-                raise ReadError("the thread moved too far during the read")
-        except ReadError:
-            strays.forget()  # a page may have been unmapped
-            raise
-        strays.receive(snapshot.extra)
-        self._follow()
+        for _ in range(_TAKES):
+            try:
+                if snapshot.take(expected, strays.wanted):
+                    strays.receive(snapshot.extra)
+                    if snapshot.older_chunk:
+                        strays.read_chunks(snapshot.older_chunk)
+                    return self._follow()
+                expected = snapshot.state
+            except Gone:
+                raise
+            except ReadError:  # a chunk or a page has been unmapped
+                strays.forget()
+                expected = self.read_state()
+        raise ReadError("the thread moved too far during the read")
 
     def resolve(self) -> Stack:
-        tree = self._tree
+        codes = self._codes
+        self._walks += 1
         try:
-            leaf, repaired, missed = self._descend()
-            if not tree.is_current(leaf, self._trusted_call()):
-                self.forget_calls()
+            sites, repaired, missed = self._descend()
+            # Frames that have not changed by a byte nearly always run the same code, and a check is dear.
+            doubtful = sites[self._unchanged :] if self._walks % _WALKS_PER_FULL_CHECK else sites
+            if doubtful and not codes.are_current(doubtful):
+                self._trunk_places, self._resumers = [], Resumers()
                 self._follow()
-                leaf, repaired, missed = self._descend()
-                if not tree.is_current(leaf, tree.root):
+                sites, repaired, missed = self._descend()
+                if not codes.are_current(sites):
                     raise ReadError("code was replaced during the read")
         except ReadError:
-            self._trunk = {}
+            self._trunk_places = []
             raise
         finally:
             self._strays.plan(bool(self._generator))
-            self._frames = {}
+        trunk = self._trunk_places
         if not repaired:
             self.snapshot.keep()
         # After a repair too: a generator that is always read late would never show its true caller.
-        if missed and not self.snapshot.widen(missed, leaf.depth, next(reversed(self._trunk), 0)):
-            self._trunk = {}
-        self.leaf = leaf
-        stack = leaf.stack or tree.stack(leaf)
-        return tree.intern(stack.frames, stack.cut, repaired) if repaired else stack
-
-    def forget_calls(self) -> None:
-        self._trunk, self._resumers = {}, Resumers(self._tree)
-
-    def _trusted_call(self) -> Call:
-        """Callers that have not changed by a byte nearly always run the same code, and a check is dear.
-
-        Code made at run time is the exception, and all is checked while new code keeps turning up.
-        """
-        generation = self._tree.codes.generation
-        self._calm_walks = self._calm_walks + 1 if generation == self._generation else 0
-        self._generation = generation
-        if self._calm_walks < _WALKS_PER_FULL_CHECK or not self._calm_walks % _WALKS_PER_FULL_CHECK:
-            return self._tree.root
-        call = self._trunk.get(self._trunk_place)
-        return call if call and not call.in_generated_code else self._tree.root
+        if missed and not self.snapshot.widen(missed, len(sites), trunk[-1] if trunk else 0):
+            self._trunk_places = []
+        if sites != self.sites or repaired != self.stack.repaired:
+            self.sites, self.stack = sites, stack_of(frames_at(sites), repaired)
+        return self.stack
 
     def _follow(self) -> None:
         """Collects frames from the leaf down to the root, or to the part that has not changed."""
-        snapshot, trunk, on_heap = self.snapshot, self._trunk, self._on_heap
+        snapshot, trunk, on_heap = self.snapshot, self._trunk_places, self._on_heap
+        unpack, reorder = self._shapes.frame.unpack, self._shapes.frame.reorder
         frames = self._frames = {}
-        self._trunk_place = self._generator = 0
-        address, shims = snapshot.leaf, 0
-        while address:
-            place = snapshot.place(address)
-            if place in trunk and snapshot.is_unchanged_to(place):
-                self._trunk_place = place
-                break
-            try:
-                previous, code, instruction, module_globals, owner = (
-                    snapshot.frame(place) if place else self._strays.frame(address)
-                )
-            except Gone:
-                raise
-            except ReadError:
-                break
-            if on_heap or owner < _FIRST_SHIM:
-                if address in frames or len(frames) > _MAX_FRAMES:
+        unchanged = snapshot.unchanged(trunk) if trunk else 0
+        end = trunk[unchanged - 1] if unchanged else -1
+        address, first, last, shims = snapshot.leaf, 0, 0, 0
+        self._generator = self._unchanged = 0
+        while address and address not in frames:
+            if not first < address <= last:
+                try:
+                    data, first, last, origin = snapshot.region(address) or self._strays.region(address)
+                except Gone:
+                    raise
+                except ReadError:
                     break
-                frames[address] = (place, code & _POINTER_MASK, instruction, module_globals)
-                if not self._generator and (owner if on_heap else owner == _GENERATOR):
+                if len(frames) > _MAX_FRAMES:
+                    break
+                if on_heap or (not origin and snapshot.region(first + 8)):
+                    last = 0  # this page may have frames that the snapshot has too
+            place = origin and address - origin
+            if place == end:
+                self._unchanged, address = unchanged, 0
+                break
+            previous, code, instruction, module_globals, owner = reorder(unpack(data, address - first))
+            if owner < _FIRST_SHIM or on_heap:
+                frames[address] = place, code & _POINTER_MASK, instruction, module_globals
+                if owner and not self._generator and (on_heap or owner == _GENERATOR):
                     self._generator = address
             elif owner > _LAST_SHIM or (shims := shims + 1) > len(frames) + 2:
                 break
             address = previous
-        self._broken = bool(address and not self._trunk_place)
+        self._broken = bool(address)
         self.is_one_step = self._is_exemplary = True
         if self._generator:
             self._keep_to_one_step()
@@ -151,53 +158,61 @@ class Walker:
         if self._resumers.of_generator(self._generator, code, state.context):
             while next(reversed(frames)) != self._generator:
                 frames.popitem()
-            self._trunk_place = 0
+            self._unchanged = 0
         else:
             # A generator that the snapshot led to, and that rests during the next step, is not that step's.
             callees = takewhile(self._generator.__ne__, frames)
-            was_copied = self.snapshot.is_within_a_step() and all(map(self.snapshot.place, callees))
+            was_copied = self.snapshot.is_within_a_step() and all(map(self.snapshot.region, callees))
             self.is_one_step = switches == 2 and not caller and was_copied
 
-    def _descend(self) -> tuple[Call, bool, list[int]]:
-        """The innermost call, whether its callers had to be remembered, and the frames read late."""
-        snapshot, tree, trunk = self.snapshot, self._tree, self._trunk
-        caller_place = self._trunk_place
-        call = trunk[caller_place] if caller_place else self._outermost_caller()
-        repaired = self.mended = not caller_place and call is not tree.root
-        while not repaired and trunk and next(reversed(trunk)) > caller_place:
-            trunk.popitem()
+    def _descend(self) -> tuple[list[Site], bool, list[int]]:
+        """The sites from the root on, whether the callers had to be remembered, and the frames read late."""
+        snapshot, codes, known = self.snapshot, self._codes, self._codes.known
+        places = self._trunk_places[: self._unchanged]
+        sites = self._trunk_sites[: self._unchanged] or self._outermost_callers()
+        repaired = self.mended = bool(sites and not places)
+        caller, caller_place = sites[-1] if sites else None, places[-1] if places else 0
         in_trunk, missed = not repaired, []
-        for address, (place, code, instruction, module_globals) in reversed(self._frames.items()):
-            if call.depth > MAX_DEPTH:
+        for address, (place, code, instruction, module_globals) in islice(
+            reversed(self._frames.items()), _MAX_SITES
+        ):
+            is_new = caller and code not in caller.callees
+            if is_new and not (code and (not place or snapshot.confirms(caller_place, place))):
+                self.mended = True
                 break
-            callee = call.callees.get((code, instruction))
-            if callee is None:
-                is_known = not place or (call.site, code) in tree.edges
-                if not code or not (is_known or snapshot.confirms(caller_place, place)):
-                    self.mended = True
-                    break
-                callee = tree.add(call, (code, instruction), module_globals)
-            if callee.resumable and call.depth and self._is_exemplary and not repaired:
-                self._resumers.note(address, code, snapshot.state.context, call)
-            in_trunk = in_trunk and place > caller_place and not callee.resumable
-            if in_trunk:
-                trunk[place] = callee
-            elif not place:
-                missed.append(address)
-            call, caller_place = callee, place
-        if self.mended and call is tree.root:
-            raise ReadError("the outermost frame changed during the read")
-        return call, repaired, missed
+            try:
+                site = known[code].sites[instruction]
+            except KeyError:
+                site = codes.site(code, instruction, module_globals)
+            if is_new and caller:
+                caller.callees = (code, *caller.callees[:_MAX_CALLEES])
+            if in_trunk and place > caller_place and site.code.settles_at <= codes.checks:
+                places.append(place)
+            else:
+                in_trunk = False
+                if site.code.resumable and caller and self._is_exemplary and not repaired:
+                    self._resumers.note(address, code, snapshot.state.context, sites)
+                if not place:
+                    missed.append(address)
+            sites.append(site)
+            caller, caller_place = site, place
+        if not repaired:
+            self._trunk_places, self._trunk_sites = places, sites
+        return sites, repaired, missed
 
-    def _outermost_caller(self) -> Call:
-        root, resumers, state = self._tree.root, self._resumers, self.snapshot.state
+    def _outermost_callers(self) -> list[Site]:
+        """None, unless the outermost frame is a generator's that has yielded."""
+        resumers, state = self._resumers, self.snapshot.state
         if self._frames:
             address, (place, code, instruction, module_globals) = next(reversed(self._frames.items()))
-            if caller := resumers.of_generator(address, code, state.context) or resumers.of_code(code):
-                return caller
-            site = (code, instruction)
-            outermost = root.callees.get(site) or self._tree.add(root, site, module_globals)
-            if outermost.resumable or (place > _FIRST_PLACE and not self._on_heap):
+            is_resumable = self._codes.site(code, instruction, module_globals).code.resumable
+            if is_resumable and (
+                callers := resumers.of_generator(address, code, state.context) or resumers.of_code(code)
+            ):
+                return callers
+            if self._on_heap and not (is_resumable or self._is_root(address, code)):
+                raise ReadError("the chain of frames led into freed ones")
+            if is_resumable or not (self._on_heap or (place or address % PAGE_SIZE) == _FIRST_PLACE):
                 # Its callers have most likely just moved on. If C code has started the stack so, it lasts.
                 self._odd_roots.append((address, code, state.context_version))
                 if self._odd_roots.count(self._odd_roots[-1]) < _READS_TO_BELIEVE:
@@ -205,4 +220,11 @@ class Walker:
                 self._is_exemplary = False
         if self._broken:
             raise ReadError("the chain of frames is broken")
-        return root
+        return []
+
+    def _is_root(self, address: int, code: int) -> bool:
+        """On 3.10, freed frames are chained like live ones. A new root must still be running as one."""
+        if self.sites and self.sites[0].address == code:
+            return True
+        data = self._memory.read(address, FRAME_STATE_310 + 1)
+        return self._shapes.frame.at(data)[:2] == (0, code) and not data[FRAME_STATE_310]

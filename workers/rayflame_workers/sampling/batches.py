@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from rayflame_workers.attribution.naming import is_selected
 from rayflame_workers.attribution.process import REMARKS, Process
 from rayflame_workers.attribution.traces import NOT_READ, Activity
-from rayflame_workers.cpython.calls import MAX_DEPTH
+from rayflame_workers.cpython.stacks import MAX_DEPTH
 from rayflame_workers.meters.cpu import KernelShare, NodeMeter
 from rayflame_workers.protocol import (
     AWAITING,

@@ -124,8 +124,22 @@ class Site(NamedTuple):
     is_plumbing: bool = False  # the lock or descriptor that it blocks on would only mislead
 
 
-@lru_cache(maxsize=2**13)
+_NO_SITE = Site()
+_PLACES = {*_RULES, *_LEAF_RULES, *_IDLE_LOOP}
+
+
 def site_of(stack: Stack) -> Site:
+    """Most stacks end in code that is no way to wait, and their leaf says so."""
+    return _site_of(stack) if stack.frames and _may_wait_in(stack.frames[-1][0]) else _NO_SITE
+
+
+@lru_cache(maxsize=2**13)
+def _may_wait_in(code: Code) -> bool:
+    return frame_of(code).kind in ("python", "ray") or place_of(code) in _PLACES
+
+
+@lru_cache(maxsize=2**13)
+def _site_of(stack: Stack) -> Site:
     codes = [] if stack.cut else [code for code, _ in reversed(stack.frames)]  # the leaf first
     if _is_on_channel(codes):
         return Site(on_channel=True)

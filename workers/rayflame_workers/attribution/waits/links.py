@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -75,6 +76,7 @@ def has_timeout(frame: Value) -> bool:
     return not frame["timeout"].is_none
 
 
+@lru_cache(maxsize=2**13)
 def place_of(code: Code) -> tuple[str, str]:
     frame = frame_of(code)
     # A user's own `queue.py` or `subprocess.py` is not the library's.
