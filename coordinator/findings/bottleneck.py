@@ -7,6 +7,7 @@ idle cluster.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
@@ -22,16 +23,19 @@ from coordinator.findings.spots import Spot
 from coordinator.findings.survey import Survey
 from coordinator.profile.places import Wait
 from coordinator.profile.waits.critical import critical_path
-from coordinator.profile.waits.flow import COLLECTOR
+from coordinator.profile.waits.flow import COLLECTOR, Link
 from coordinator.profile.waits.routes import QUEUED, has_unread_work
 from rayflame_workers.ray_private import names
+from rayflame_workers.ray_private.records import job_of
 
 _LEAST_SAMPLES = 10
 # Shares of the job's time.
 _OF_A_FUNCTION = 0.3
 _OF_A_VERTEX = 0.5
 _OF_THE_COLLECTOR = 0.15
-_IDLE = 0.25  # tasks at work, on average
+_LEAST_OWN = 0.4  # a recording that is mostly start-up is judged as if this much were the user's work
+_IDLE = 0.25  # tasks at work, on average: in all, or per CPU if the driver keeps feeding them
+_LEAST_FED = 3
 
 
 def find(survey: Survey) -> Iterator[Finding]:
@@ -43,12 +47,24 @@ def find(survey: Survey) -> Iterator[Finding]:
     is_own = partial(is_users, survey.profile)
     functions = spots.grouped(lambda chain, place: (chain[-1].helper, place.frame) if is_own(chain) else None)
     vertices = spots.grouped(lambda chain, _: chain[-1].helper if is_own(chain) else None)
+    own = _judged_shares(survey, vertices)
     for candidates, least_share in ((functions, _OF_A_FUNCTION), (vertices, _OF_A_VERTEX)):
         for spot in candidates:
-            is_large = spot.share >= least_share and spot.seconds >= least
-            if is_large and spot.key not in named and _holds_up_the_job(survey, spot):
+            share = spot.share / own[spot.chain[0]]
+            is_large = share >= least_share and spot.seconds >= least
+            if is_large and spot.key not in named and _holds_up_the_job(survey, spot, share):
                 named.add(spot.key)
                 yield low_parallelism.judge(spot) or last_left.judge(survey, spot) or _finding(survey, spot)
+
+
+def _judged_shares(survey: Survey, own_work: list[Spot]) -> dict[Link, float]:
+    """By job: the part of its time to judge by. A short recording is largely start-up."""
+    shares: dict[Link, float] = defaultdict(float)
+    for spot in own_work:
+        shares[spot.chain[0]] += spot.share
+    return {
+        job: max(share, _LEAST_OWN) if survey.profile.is_recording else 1.0 for job, share in shares.items()
+    }
 
 
 def _may_be_once(collecting: Spot) -> bool:
@@ -58,7 +74,7 @@ def _may_be_once(collecting: Spot) -> bool:
     return bool(is_one_stretch) and collecting.vertex.kind != "ray"
 
 
-def _holds_up_the_job(survey: Survey, spot: Spot) -> bool:
+def _holds_up_the_job(survey: Survey, spot: Spot, share: float) -> bool:
     profile, place, chain = survey.profile, spot.place, spot.chain
     if place.meets_peers and standing(survey, spot) == len(spot.vertex.subtasks) > 1:
         return not has_unread_work(profile)
@@ -70,14 +86,26 @@ def _holds_up_the_job(survey: Survey, spot: Spot) -> bool:
         serves = any(
             place.table.frames[frame].file.startswith(names.SERVE_PACKAGE) for frame in place.outside
         )
-        return not serves and at_work_meanwhile(spot) < _IDLE
+        most = _IDLE * (max(profile.cpus, 1) if _feeds_the_cluster(spot) else 1)
+        return not serves and spot.share >= _OF_A_FUNCTION and at_work_meanwhile(spot) < most
     if sum(link.stack >= 0 for link in chain) < 2:
         return False  # nothing was seen to wait for it
     if list(profile.vertices.values())[chain[0].vertex].kind == "serve":
         return spot.share_via(QUEUED) >= _OF_A_FUNCTION  # any request takes its time somewhere
-    if spot.share >= _OF_A_VERTEX and (_has_other_stages(survey, spot) or _are_all_held(survey, spot)):
+    if share >= _OF_A_VERTEX and (_has_other_stages(survey, spot) or _are_all_held(survey, spot)):
         return True
     return width(survey, spot) < NARROW
+
+
+def _feeds_the_cluster(driver: Spot) -> bool:
+    """Whether new calls kept coming, and all found room."""
+    profile, job_id = driver.profile, driver.vertex.job_id
+    new = sum(
+        (each.submitted or 0.0) > profile.started and job_of(each.task_id) == job_id
+        for each in profile.owners.attempts
+    )
+    is_busy = driver.is_running or bool(driver.wait and driver.wait.kind != "sleep")
+    return new >= _LEAST_FED and is_busy and not any(work.job_id == job_id for work in profile.pending)
 
 
 def _are_all_held(survey: Survey, spot: Spot) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from coordinator.findings.crowding import MAY_NEVER_END, NARROW, standing, width
+from coordinator.findings.crowding import MAY_NEVER_END, NARROW, at_work_meanwhile, standing, width
 from coordinator.findings.spots import Spot
 from coordinator.findings.survey import Survey
 from coordinator.profile.pending import RESOURCES_TAKEN
@@ -11,12 +11,13 @@ from coordinator.profile.wording import counted, duration
 
 _OFTEN = 0.3  # of the spot's time
 _MOST_CPUS = 0.7
+_FEW_AT_WORK = 0.25
 
 
 def circumstances(survey: Survey, spot: Spot) -> str:
     subtask = spot.subtask
     if spot.vertex.kind == "driver" and not spot.chain[-1].helper:
-        return "The cluster is idle meanwhile."
+        return f"The cluster is {'mostly ' * (at_work_meanwhile(spot) >= _FEW_AT_WORK)}idle meanwhile."
     running = (
         [each for each in subtask.attempts if each.outcome == "running" and each.started] if subtask else []
     )

@@ -1,7 +1,7 @@
 """`hotspot`: the user's functions and lines that take the most time in a vertex.
 
 Time in libraries counts for the user's line that called them. Waiting for peers or for input is no
-hotspot, and neither is a parked helper thread or a sleeping driver.
+hotspot, and neither is an import, a parked helper thread or a sleeping driver.
 """
 
 from __future__ import annotations
@@ -32,7 +32,8 @@ def _hottest(survey: Survey, key: str) -> Finding | None:
         spent.update({place: micros for place, micros in blocked.items() if not place.waits_for()})
     functions: dict[Frame, Counter[Place]] = defaultdict(Counter)
     for place, micros in spent.items():
-        functions[place.frame][place] = micros
+        if not place.imports:
+            functions[place.frame][place] = micros
     ranked = sorted(functions.values(), key=lambda places: -places.total())
     ranked = [places for places in ranked[: 1 + _RUNNERS_UP] if places.total() > _LEAST_SHARE * total]
     if not ranked or ranked[0].total() < _LEAST_SAMPLES * survey.profile.interval * 1e6:

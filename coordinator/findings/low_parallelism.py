@@ -28,6 +28,8 @@ def judge(spot: Spot) -> Finding | None:
         return None
     if caller.call.endswith("next__") or not _is_a_loop(spot.at_waiters()):
         return None
+    if _is_one_stage(spot):
+        return None
     calls = sorted(
         (each.submitted, each.ended)
         for subtask in vertex.subtasks
@@ -46,6 +48,16 @@ def judge(spot: Spot) -> Finding | None:
     ]
     saved = spot.seconds * (1 - 1 / min(could_run or 2, len(calls)))
     return finding_at(spot.at_waiters(), "low_parallelism", sentences, saved_seconds=saved, calls=len(calls))
+
+
+def _is_one_stage(spot: Spot) -> bool:
+    """Whether each call goes with several of another kind, as a reducer does with its mappers."""
+    calls = {
+        key: sum(len(subtask.attempts) for subtask in vertex.subtasks)
+        for key, vertex in spot.profile.vertices.items()
+        if vertex.job_id == spot.vertex.job_id and vertex.kind == "task"
+    }
+    return spot.key in calls and max(calls.values()) >= 2 * calls[spot.key]
 
 
 def _is_a_loop(callers: Spot) -> bool:

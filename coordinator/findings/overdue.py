@@ -52,6 +52,8 @@ def _find_in(survey: Survey, activities: list[Activity]) -> Finding | None:
     everyone = [*finished, *(seconds for each, seconds in times.items() if each not in done)]
     most = min(most_outliers(len(everyone)), max(2, len(everyone) // 100))
     if sum(seconds >= limit for seconds in everyone) > most:
+        limit = _TIMES_SLOWER * max(finished)  # each worker's first task is slow too, since it imports
+    if sum(seconds >= limit for seconds in everyone) > most:
         return None
     late = [
         each for each, seconds in times.items() if seconds >= limit and _is_to_blame(each, seconds - usual)

@@ -34,7 +34,7 @@ def is_rays_work(profile: ProfileData, chain: list[Link]) -> str:
         return SCHEDULING * (chain[-1].mark == OVERHEAD)
     stack, table = chain[-1].stack, profile.stacks
     place = profile.places[stack]
-    called = table.frames[place.outside[0]].file if place.outside else ""
+    called = place.called_file
     is_around_a_call = not place.is_own and table.frames[table.shown(stack)[0].frame].kind == "ray"
     if not (called.startswith(names.PACKAGE) or table.is_chore(stack) or is_around_a_call) or place.imports:
         return ""
@@ -100,6 +100,8 @@ def _judge(
     # Routing is most of any light request, and batching calls is no remedy for that.
     if not spot.place.is_own or spot.vertex.kind == "serve":
         return None
+    if spot.place.called_file.startswith((names.DATA_PACKAGE, *names.RUNNER_PACKAGES)):
+        return None  # the library starts its own actors, and the user made none of those calls
     # Without many short calls it is a job's start, when workers start and import.
     tiny = _tiny_vertex(profile, spot.vertex.job_id, figures["seconds"])
     mostly_waits = tiny is None and 2 * shares.get(SCHEDULING, 0.0) >= share

@@ -75,9 +75,6 @@ def _is_said_better(survey: Survey, finding: Finding, others: Sequence[Finding])
     is_general = finding.kind == "bottleneck" and "collector" not in finding.figures
     if not (is_general or finding.kind == "stall"):
         return False
-    line = finding.vertex, finding.frame, finding.line
-    if any(each.kind == "overhead" and (each.vertex, each.frame, each.line) == line for each in others):
-        return finding.kind == "stall"  # a long run of Ray's chores
     near = [
         each
         for each in others

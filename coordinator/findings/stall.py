@@ -18,11 +18,13 @@ from coordinator.profile.waits.critical import critical_path
 from coordinator.profile.waits.wording import doing
 from coordinator.profile.wording import duration
 from rayflame_workers import protocol
+from rayflame_workers.ray_private import names
 
 _LEAST_SECONDS = 1.5
 _STILL = 0.9  # of a time bucket's samples
 _RARE = 0.1  # of the subtask's other time
 _LEAST_SAMPLES = 3  # before it and after it
+_REPEATED = 0.25  # of the time before it, or after it
 _FEW = 1000
 
 
@@ -68,15 +70,9 @@ def _stood(survey: Survey, activity: Activity, least: float) -> Finding | None:
         )
         edges = buckets[run[0] - 1][place] + buckets[run[-1] + 1][place]
         elsewhere = before + after
-        goes_on = {each.frame for each in before} & {each.frame for each in after} - {place.frame} or (
-            before.keys() & after.keys() - {place}
-        )
-        if place.waits_for() >= Wait.INPUT or place.imports or not goes_on:
+        if place.waits_for() >= Wait.INPUT or place.imports or _is_left_to_ray(activity, place):
             continue
-        if (
-            min(before.total(), after.total()) < _LEAST_SAMPLES
-            or elsewhere[place] - edges > _RARE * elsewhere.total()
-        ):
+        if not _goes_on(before, after, place) or elsewhere[place] - edges > _RARE * elsewhere.total():
             continue
         seconds = (sum(buckets[at][place] for at in run) + edges) * activity.seconds / activity.samples
         began = run[0] * profile.bucket_seconds
@@ -86,6 +82,27 @@ def _stood(survey: Survey, activity: Activity, least: float) -> Finding | None:
         )
         return activity.finding("stall", place, place.path[-1], message, seconds=seconds, began=began)
     return None
+
+
+def _is_left_to_ray(activity: Activity, place: Place) -> bool:
+    """Such as a dataset's run, or a flood of submissions. Only a rank's report is a step like any other."""
+    return place.called_file.startswith(names.PACKAGE) and activity.vertex.kind not in ("train", "tune")
+
+
+def _goes_on(before: Counter[Place], after: Counter[Place], place: Place) -> bool:
+    """A script that logs a line before and after a phase does not repeat itself."""
+
+    def step(at: Place) -> object:
+        return at if at.frame == place.frame else at.frame
+
+    repeated = {*map(step, before)} & {*map(step, after)} - {place}
+    sides = [
+        (sum(count for at, count in side.items() if step(at) in repeated and not at.imports), side.total())
+        for side in (before, after)
+    ]
+    return all(count >= _LEAST_SAMPLES for count, _ in sides) and any(
+        count >= _REPEATED * total for count, total in sides
+    )
 
 
 def _still_at(samples: Counter[Place]) -> Place | None:

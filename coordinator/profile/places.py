@@ -76,6 +76,11 @@ class Place:
         return called.function
 
     @property
+    def called_file(self) -> str:
+        """That of `call`."""
+        return self.table.frames[self.outside[0]].file if self.outside else ""
+
+    @property
     def position(self) -> str:
         return f"{self.frame.file}:{self.line}" if self.line else self.frame.file
 

@@ -223,4 +223,75 @@ def test_time_in_submitting_is_explained_by_what_is_sent(below, calls, advice):
 def test_a_long_run_of_submissions_is_no_stall():
     remote = frame("RemoteFunction._remote", "ray/remote_function.py", kind="ray")
     spans = runs(0, 1, "main", "plan"), runs(1, 4, "main", remote), runs(4, 5, "main", "plan")
-    assert causes(job(thread(DRIVER, *spans))) == [("overhead", "(driver)", "main")]
+    assert [kind for kind, _, _ in causes(job(thread(DRIVER, *spans)))] == ["overhead", "bottleneck"]
+
+
+@pytest.mark.parametrize(
+    ("before", "phase"),
+    [("log", frame("Dataset.materialize", "ray/data/dataset.py", kind="ray")), ("parse", "load")],
+    ids=["a dataset's run", "between two lines of a log"],
+)
+def test_a_phase_of_a_script_is_no_stall(before, phase):
+    opening = runs(0, 0.8, "main", before), runs(0.8, 1, "main", "log")
+    closing = runs(4, 4.2, "main", "log"), runs(4.2, 5, "main", "write")
+    made = job(thread(DRIVER, *opening, blocked(1, 4, "main", phase), *closing))
+    assert "stall" not in [each.kind for each in made.findings]
+
+
+SEMAPHORE = frame("Semaphore.acquire", "asyncio/locks.py", kind="library")
+
+
+@pytest.mark.parametrize(
+    ("waits", "holds"),
+    [
+        (blocked(0, 5, "store", kind="lock"), blocked(0, 5, "store", "flush")),
+        (runs(0, 5, "store", SEMAPHORE, state=AWAITING), runs(0, 5, "store", "flush", state=AWAITING)),
+    ],
+    ids=["threads", "coroutines"],
+)
+def test_calls_at_a_lock_wait_for_the_one_that_is_past_it(waits, holds):
+    calls = [call(0, n, "Cache.store") for n in range(4)]
+    made = job(
+        thread(DRIVER, gets(0, 5, "main", *calls)),
+        *(thread(each, waits if n else holds, tid=n) for n, each in enumerate(calls)),
+    )
+    assert causes(made) == [("bottleneck", "Cache.store", "flush")]
+    assert made.findings[0].figures["inferred"] == pytest.approx(0.75)
+
+
+@pytest.mark.parametrize(("mappers", "kind"), [(0, "low_parallelism"), (4, "bottleneck")])
+def test_a_reducer_in_each_round_is_no_loop_to_spread_out(mappers, kind):
+    reducers = [task(at, "merge") for at in range(5)]
+    made = job(
+        thread(DRIVER, *(gets(at, at + 1, "main", each) for at, each in enumerate(reducers))),
+        *(thread(each, runs(at + 0.2, at + 0.95, "merge")) for at, each in enumerate(reducers)),
+        *(thread(task(10 + n, "map"), runs(n // 4, n // 4 + 0.2, "map")) for n in range(5 * mappers)),
+        submitted={each.task_id: at for at, each in enumerate(reducers)},
+    )
+    assert made.findings[0].kind == kind
+
+
+@pytest.mark.parametrize(("doing", "kinds"), [(runs, ["bottleneck"]), (blocked, [])], ids=["works", "sleeps"])
+def test_a_driver_that_feeds_a_large_cluster_one_task_at_a_time(doing, kinds):
+    tasks = [task(at, "rollout") for at in range(5)]
+    made = job(
+        thread(DRIVER, doing(0, 5, "main", "update")),
+        *(thread(each, runs(at, at + 0.8, "rollout")) for at, each in enumerate(tasks)),
+        submitted={each.task_id: at for at, each in enumerate(tasks)},
+    )
+    made.cpus = 16
+    assert [kind for kind, _, _ in causes(made)] == kinds
+
+
+def test_a_task_that_hangs_is_named_though_each_workers_first_was_slow():
+    made = job(thread(DRIVER, blocked(0, 8, "main")), thread(task(0, "f"), blocked(0, 8, "f")), seconds=8)
+    made.vertices["f"].finished_seconds = [0.1] * 9 + [1.6] * 4
+    assert causes(made) == [("straggler", "f", "f")]
+
+
+@pytest.mark.parametrize(("is_recording", "kinds"), [(True, ["bottleneck"]), (False, [])])
+def test_start_up_does_not_hide_the_bottleneck_of_a_short_recording(is_recording, kinds):
+    work = task(0, "fit")
+    made = job(thread(DRIVER, gets(0, 5, "main", work)), thread(work, runs(4, 5, "fit")))
+    made.is_recording = is_recording
+    assert [kind for kind, _, _ in causes(made)] == kinds

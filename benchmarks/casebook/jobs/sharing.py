@@ -178,15 +178,16 @@ def one_actor_polls_for_a_file_for_ever():
 @ray.remote
 class Policy:
     def act(self, weights):
-        time.sleep(0.02)
+        time.sleep(0.01)
 
 
 @case("overhead", "weights_are_put_as_lists")
 def weights_are_put_as_lists():
     policies = [Policy.remote() for _ in range(2)]
+    weights = {layer: [number / 7 for number in range(10_000)] for layer in range(100)}
     while True:
-        weights = ray.put({layer: [[0.5] for _ in range(500)] for layer in range(100)})
-        ray.get([each.act.remote(weights) for each in policies])
+        latest = ray.put(weights)
+        ray.get([each.act.remote(latest) for each in policies])
         yield
 
 

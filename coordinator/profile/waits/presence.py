@@ -35,6 +35,7 @@ class Lead(IntEnum):
     COROUTINES = 9  # of the same event loop
     TRIALS = 10  # to the workers of Ray Train or Tune
     QUEUE = 11  # to whoever may be at its other end
+    LOCK = 12  # to the other calls in its process, one of which may hold it
 
 
 class Lens(IntEnum):
@@ -44,9 +45,11 @@ class Lens(IntEnum):
     WORK = 1  # the user's code and Ray's chores for it, unless it waits for input or for other tasks
     COLLECTOR = 2
     LEAVES = 3  # suspended or not, but not waiting for other coroutines
+    UNLOCKED = 4  # the user's code, unless it waits for input or for a lock
 
 
 _TO_OTHERS = (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA, Lead.COROUTINES, Lead.TRIALS, Lead.QUEUE)
+_LOCKS = ("threading.py", "asyncio/locks.py")
 _QUEUES = ("queue.py", "asyncio/queues.py", names.QUEUE_GET[0])
 _PARENTS = ("torch/utils/data/", "multiprocessing/", "subprocess.py")  # these wait for children
 _LEADS = {
@@ -77,6 +80,8 @@ class Presence:
         self._on_channel = np.array([wait.kind == "channel" for wait in waits])
         self._is_vague = np.array([wait.kind in ("", "lock", "sleep", "pipe", "c_call") for wait in waits])
         self._place_leads = np.array([_lead_of(place) for place in places.all], np.int8)[places.numbers]
+        self._on_lock = np.array([wait.kind == "lock" and not wait.timed for wait in waits])
+        self._calls_c = np.array([p.is_own and not p.outside for p in places.all], bool)[places.numbers]
         self._place_leads[_serves_datasets(profile)] = Lead.DATA
         # There a wait for a task is for one of Ray's own actors, which only passes on what others make.
         fits = np.array([place.call.endswith(".fit") for place in places.all], bool)[places.numbers]
@@ -131,10 +136,20 @@ class Presence:
             return self._is_at_work(tracks, rows)
         if lens is Lens.COLLECTOR:
             return self._collects[rows.wait]
+        if lens is Lens.UNLOCKED:
+            is_free: Array = self.profile.places.are_own[rows.stack] & ~self._takes_input[rows.stack]
+            is_free &= ~self._holds_callers[rows.stack] & ~self._is_locked_out(rows)
+            return is_free
         chosen: Array = (rows.state != AWAITING) | self.profile.places.are_own[rows.stack]
         if lens is Lens.LEAVES:
             chosen &= self._wait_leads[rows.wait] != Lead.COROUTINES
         return chosen
+
+    def _is_locked_out(self, rows: Rows) -> Array:
+        """A thread's lock has no frame, and a coroutine's no system call."""
+        is_out: Array = self._on_lock[rows.wait] & self._calls_c[rows.stack]
+        is_out |= self._place_leads[rows.stack] == Lead.LOCK
+        return is_out
 
     def _is_at_work(self, tracks: Array, rows: Rows) -> Array:
         is_idle = self._takes_input[rows.stack]
@@ -154,6 +169,7 @@ class Presence:
         """What can be observed goes before what a name suggests. Peers are for `is_early` to say."""
         is_active = rows.state & (ON_CPU | WANTS_GIL) != 0
         leads = np.where(self._is_vague[rows.wait] & ~is_active, self._place_leads[rows.stack], Lead.NOWHERE)
+        leads = np.where(self._is_locked_out(rows) & ~is_active, Lead.LOCK, leads)
         leads = np.where(rows.state & WANTS_GIL, Lead.COLLECTOR, leads)
         leads = np.where(self._on_channel[rows.wait], Lead.JOB, leads)
         observed = self._wait_leads[rows.wait]
@@ -236,11 +252,13 @@ def _lead_seen(wait: protocol.Wait) -> Lead:
 
 def _lead_of(place: Place) -> Lead:
     """For a thread that is blocked there, with no reference in sight."""
-    called = place.table.frames[place.outside[0]].file if place.outside else ""
+    called = place.called_file
     if called.startswith(names.DATA_PACKAGE):
         return Lead.DATA
     if called.startswith(names.RUNNER_PACKAGES):
         return Lead.TRIALS
+    if called in _LOCKS and place.call.endswith(("acquire", "enter__")):
+        return Lead.LOCK
     if called in _QUEUES:
         return Lead.QUEUE
     if place.call in ("ray.get", "ray.wait"):

@@ -163,6 +163,9 @@ class Routes:
             case Lead.DEPLOYMENT:
                 replicas = (each for each in self._index.work if self._vertices[each].name == wait.detail)
                 return Route([self._group(replicas, Lens.ALL, QUEUED, key=(lead, wait.detail))])
+            case Lead.LOCK:
+                calls = (each for each in self._index.processes[process] if self._presence.is_work[each])
+                return Route([self._group(calls, Lens.UNLOCKED, INFERRED, key=(lead, process))])
             case Lead.QUEUE:
                 return self._to_other_end(track)
         pool = self._pool(job_id, "data" if lead is Lead.DATA else "all")
@@ -171,7 +174,8 @@ class Routes:
             groups.insert(
                 0, self._full_operators(job_id) if lead is Lead.DATA else self._pool(job_id, "trials")
             )
-        return Route(groups, _first_stalled(self._pending_in(job_id)), through_ray=True)
+        idle = None if lead is Lead.JOB else self._unseen  # a library starts its actors, or ends them
+        return Route(groups, _first_stalled(self._pending_in(job_id)) or idle, through_ray=True)
 
     def _full_operators(self, job_id: str) -> int:
         """A pool of actors that never rests limits its pipeline, however far other operators run ahead."""
