@@ -2,6 +2,7 @@
 
 python dev.py demo
 python dev.py test [PYTEST ARGUMENTS]
+python dev.py quick                       runs the tests that need no cluster, browser or other process
 python dev.py lint
 python dev.py bench [NAME [ARGUMENTS]]    runs benchmarks/NAME.py, by default sampling
 """
@@ -39,7 +40,9 @@ def main() -> None:
     if task == "demo":
         extra, command = "", ["coordinator", "demo", *arguments]
     elif task == "test":
-        command = ["pytest", *arguments]
+        command = ["pytest", *(arguments or ["--numprocesses=2", "--dist=loadgroup", "--durations=20"])]
+    elif task == "quick":
+        command = ["pytest", "--numprocesses=2", "-m", "logic and not exhaustive", *arguments]
     elif task == "lint":
         checks, command = (
             [["ruff", "check"], ["ruff", "format", "--check"], ["lint-imports", "--no-logo"]],

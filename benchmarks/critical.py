@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ray
 
 import coordinator
-from benchmarks.report import Report
+from benchmarks.report import Report, chosen
 from tests.support.clusters import local_cluster, on
 
 JOB_SECONDS = 6
@@ -189,11 +189,11 @@ def healthy(report: Report) -> None:
 
 
 def main() -> int:
-    report, parts = Report(), {"shares": shares, "healthy": healthy}
+    parts, report = chosen(shares, healthy), Report()
     with local_cluster(cpus=2):
         coordinator.start(port=0)
-        for name in sys.argv[1:] or parts:
-            parts[name](report)
+        for part in parts:
+            part(report)
     return report.exit_code
 
 

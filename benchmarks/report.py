@@ -2,6 +2,8 @@
 
 import os
 import platform
+import sys
+from collections.abc import Callable
 
 import ray
 
@@ -21,3 +23,11 @@ class Report:
     @property
     def exit_code(self) -> int:
         return 0 if self.all_met else 1
+
+
+def chosen(*parts: Callable) -> list[Callable]:
+    """The parts that the command line names, or all of them."""
+    known = {part.__name__: part for part in parts}
+    if unknown := set(sys.argv[1:]) - known.keys():
+        sys.exit(f"There is no part {unknown.pop()!r}. There are: {', '.join(known)}.")
+    return [known[name] for name in sys.argv[1:] or known]

@@ -17,7 +17,7 @@ from ray import serve
 
 import coordinator
 from benchmarks import peer
-from benchmarks.report import Report
+from benchmarks.report import Report, chosen
 from rayflame_workers.protocol import NAMESPACE, Wait
 from tests.support.clusters import local_cluster
 from tests.support.faults import own_actors, own_process
@@ -233,14 +233,11 @@ def many(report: Report) -> None:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (edges, cost, many)}
-    if unknown := set(sys.argv[1:]) - parts.keys():
-        sys.exit(f"There is no part {unknown.pop()!r}.\n{__doc__}")
-    report = Report()
+    parts, report = chosen(edges, cost, many), Report()
     with local_cluster(nodes=1):
         coordinator.start(port=0)
-        for name in sys.argv[1:] or parts:
-            parts[name](report)
+        for part in parts:
+            part(report)
     return report.exit_code
 
 

@@ -1,5 +1,6 @@
 import os
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -16,6 +17,25 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
+LOGIC = {TESTS / name for name in ("findings", "head", "profile", "report", "request")}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The whole suite runs in two processes: logic in one, and in the other one real thing at a time."""
+    for item in items:
+        group = "logic" if item.path.parent in LOGIC else "real"
+        item.add_marker(pytest.mark.xdist_group(group))
+        if group == "logic":
+            item.add_marker("logic")
+
+
+def pytest_runtest_setup(item):
+    """Beside a cluster, logic takes only idle time. Ray's workers have a low priority themselves."""
+    if item.nodeid.endswith("@logic") and hasattr(os, "SCHED_IDLE"):
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ import pytest
 from coordinator.profile.model import Usage
 from tests.findings.jobs import BARRIERS, COMPUTE, LOAD, LOCK, NAP, SLOW, WRITE, Job, alarms, doing, lockstep
 
+pytestmark = pytest.mark.exhaustive
+
 SIZES = [4] * 36 + [5] * 10 + [8] * 40 + [16] * 10 + [64] * 3 + [1000]
 LINES = [doing(11, (COMPUTE[0][1][0], line)) for line in range(2, 14)]
 AWAKE = Usage(user=0.01)
