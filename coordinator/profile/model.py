@@ -6,7 +6,7 @@ subtask or a vertex is a sum over tracks, so the levels cannot disagree.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -36,6 +36,20 @@ class Usage:
     queued: float = 0.0  # ready, but without a core
     waiting: float = 0.0
     native: float = 0.0  # the part of `user` and `system` spent by threads with no Python frames
+
+    def add(self, other: Usage) -> None:
+        self.user += other.user
+        self.system += other.system
+        self.queued += other.queued
+        self.waiting += other.waiting
+        self.native += other.native
+
+    @classmethod
+    def total(cls, parts: Iterable[Usage]) -> Usage:
+        total = cls()
+        for part in parts:
+            total.add(part)
+        return total
 
 
 @dataclass(slots=True)
