@@ -3,7 +3,7 @@
     python -m benchmarks.memory [--runs N] [--seconds S]
 
 It needs no cluster: the agent's own sampler reads the plain processes of `memory_jobs.py`. In each run 12
-jobs have a leaking process and a healthy peer, and 24 have a healthy process alone. It needs about 5 GB.
+jobs have a leaking process and a healthy peer, and 30 have a healthy process alone. It needs about 5 GB.
 """
 
 import argparse
@@ -24,8 +24,7 @@ from rayflame_workers.sampling.levels import Levels
 from tests.support.plain_node import PlainNode, nudge, running
 
 RATES = (1, 1, 2, 5, 10)  # MB a second
-
-HEALTHY_JOBS = 24
+HEALTHY_JOBS = 30
 
 Command = tuple[object, ...]
 
@@ -109,7 +108,7 @@ def agent_cpu(job: list[Command], seconds: float, turns: int) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--runs", type=int, default=5, help="of 36 jobs each")
+    parser.add_argument("--runs", type=int, default=4, help="of 42 jobs each")
     parser.add_argument("--seconds", type=float, default=30.0, help="the length of a run")
     options, report = parser.parse_args(), Report()
     if options.runs:

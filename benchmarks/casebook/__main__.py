@@ -20,6 +20,7 @@ from benchmarks.casebook.running import all_cores_taken, running
 from benchmarks.report import Report
 from tests.support import faults
 from tests.support.clusters import local_cluster
+from tests.support.gpus import gpu_node
 
 INTERVAL = 0.02
 FIXED_SECONDS = 2
@@ -32,11 +33,15 @@ def profiles(
         paths = {each: options.saved / f"{each.name}.rayflame" for each in cases}
         yield from ((each, coordinator.load(path)) for each, path in paths.items() if path.exists())
         return
-    with local_cluster(cpus=2):
+    with local_cluster(cpus=2) as cluster:
         coordinator.start(port=0)
         for each in cases:
             # Starting a job beside the noise takes minutes, and is not what is measured.
-            with running(each) as job, all_cores_taken() if options.busy else nullcontext():
+            with (
+                gpu_node(cluster, each.gpus) if each.gpus else nullcontext(),
+                running(each) as job,
+                all_cores_taken() if options.busy else nullcontext(),
+            ):
                 began = time.monotonic()
                 profile = coordinator.profile_cluster(round(each.seconds / INTERVAL), INTERVAL, job_id=job.id)
                 faulty = job.round_seconds(began) if options.savings and each.has_fix else 0

@@ -26,6 +26,7 @@ class Case:
     seconds: float = 4
     settle: float = 0.5  # from the first round to the request
     has_fix: bool = False  # then `job(fixed=True)` does the same work without the fault
+    gpus: int = 0  # stand-ins, on a node of their own
     load: tuple[str, int, float] | None = None  # for a Serve app: path, clients, and each one's pause
 
     @property

@@ -15,8 +15,9 @@ import numpy as np
 from coordinator.findings.finding import Finding
 from coordinator.findings.memory.culprit import Culprit
 from coordinator.findings.spot_wording import who
-from coordinator.findings.spots import Spot
+from coordinator.findings.spots import Spot, Spots
 from coordinator.findings.survey import Survey
+from coordinator.profile.columns import Array
 from coordinator.profile.devices import Holding, holdings_of
 from coordinator.profile.model import ProfileData
 from coordinator.profile.places import Place
@@ -28,6 +29,7 @@ _LEAST_SECONDS = 2.0
 _LEAST_IDLE = 0.4
 _LEAST_AT_WORK = 0.25  # of the idle time. Below this, its holder has no call to run
 _MOST_TOLD = 5
+_SYNCING_CALLS = (".item", ".cpu", ".tolist", "ynchronize", "block_until_ready")
 
 
 @dataclass
@@ -44,10 +46,8 @@ class _Holder:
 
     @property
     def in_collectives(self) -> float:
-        return (
-            sum(micros for place, micros in self.places.items() if _is_collective(place))
-            / self.places.total()
-        )
+        inside = sum(micros for place, micros in self.places.items() if _is_collective(place))
+        return inside / self.places.total()
 
 
 def find(survey: Survey) -> list[Finding]:
@@ -91,21 +91,39 @@ def _holder(profile: ProfileData, holding: Holding) -> _Holder:
     idle, places = Culprit(profile, Counter(), Counter()), Counter[Place]()
     size, table = len(profile.places.all), profile.places
     numbers = np.array([track.number for track in holding.tracks if track.role == "task"], np.int64)
+    syncing_waits, syncing_places = profile.derived(_waits_for_the_device)
     for tracks, rows in profile.columns.chunks(numbers):
-        loads = holding.loads_at(rows.slot * SLOT_SECONDS)
-        counts = ~np.isnan(loads) & table.are_own[rows.stack] & (rows.state & AWAITING == 0)
+        loads, at = holding.loads_at(rows.slot * SLOT_SECONDS), table.numbers[rows.stack]
+        micros = rows.micros * (~np.isnan(loads) & table.are_own[rows.stack] & (rows.state & AWAITING == 0))
         # A little weight even where the device was busy, since that may have been a spin.
-        weights = rows.micros * counts * (1.01 - np.nan_to_num(loads))
-        places += table.named(np.bincount(table.numbers[rows.stack], rows.micros * counts, size))
-        idle.places += table.named(np.bincount(table.numbers[rows.stack], weights, size))
+        weights = micros * (1.01 - np.nan_to_num(loads))
+        weights[syncing_waits[rows.wait] | syncing_places[at]] /= 100
+        places += table.named(np.bincount(at, micros, size))
+        idle.places += table.named(np.bincount(at, weights, size))
         idle.tracks += Counter(dict(enumerate(np.bincount(tracks, weights).tolist())))
     return _Holder(holding, idle if idle.places else None, places)
 
 
+def _waits_for_the_device(profile: ProfileData) -> tuple[Array, Array]:
+    """For each wait and each place. These take time only while the device works, so they never starve it.
+
+    A step is mostly shorter than NVML's period, so the load alone does not tell them from the rest.
+    """
+    waits = [each.kind == "c_call" and each.detail.endswith(_SYNCING_CALLS) for each in profile.columns.waits]
+    return np.array(waits, bool), np.array(list(map(_syncs, profile.places.all)), bool)
+
+
+def _syncs(place: Place) -> bool:
+    frames = (place.table.frames[frame] for frame in place.outside)
+    return any(
+        frame.function.endswith("block_until_ready")
+        or ("cuda" in frame.file and "synchronize" in frame.function)
+        for frame in frames
+    )
+
+
 def _is_collective(place: Place) -> bool:
-    """A wait for the device itself is none."""
-    frames = [place.table.frames[frame] for frame in place.outside]
-    return place.meets_peers and not any("cuda" in frame.file for frame in frames)
+    return place.meets_peers and not _syncs(place)
 
 
 def _tell(survey: Survey, holder: _Holder) -> Finding | None:
@@ -113,52 +131,58 @@ def _tell(survey: Survey, holder: _Holder) -> Finding | None:
     device = (
         f"GPU {holding.device.device} ({holding.device.label}) of node {node_name(profile, holding.node_id)}"
     )
+    lost = f"{holder.wasted:.0%} of {duration(holding.seconds)}"
     figures = {
         "seconds": holder.wasted * holding.seconds,
         "idle_share": holder.wasted,
         "utilisation": holding.load,
+        "device": holding.device.device,
     }
-    figures["device"] = holding.device.device
-    lost = f"{holder.wasted:.0%} of {duration(holding.seconds)}"
-    if idle is None or idle.places.total() < _LEAST_AT_WORK * (1 - holding.load) * holding.seconds * 1e6:
-        if profile.asked and idle is None:
+    if idle is None or holder.places.total() < _LEAST_AT_WORK * (1 - holding.load) * holding.seconds * 1e6:
+        if profile.asked and idle is None:  # its calls may only have been left out
             return None
         name, key = (idle.name, idle.key) if idle else (holding.label, holding.label)
-        message = f"{device} is idle for {lost}. It is held by {name}, which mostly has no call to run."
-        message += " Look at what its caller does between the calls, or let others share the device."
+        message = (
+            f"{device} is idle for {lost}. It is held by {name}, which mostly has no call to run. Look at"
+            " what its caller does between the calls, or let others share the device."
+        )
         index = idle.subtask.index if idle and idle.subtask else None
         return Finding("gpu_idle", key, index, "", harmless(message), 0, holding.node_id, figures)
-    if sum(
-        micros for place, micros in idle.places.items() if place.imports
-    ) > idle.places.total() / 2 or idle.key.endswith(".__init__"):
+    if idle.imports or idle.key.endswith(".__init__"):
         return None
-    state = "does no useful work" if holder.spinning > 0.1 else "is idle"
-    said = [f"{idle.name} holds {device}, which {state} for {lost}."]
+    spins = holder.spinning > 0.1
+    cause, meanwhile, detail = _meanwhile(survey, holder, idle)
+    said = [
+        f"{idle.name} holds {device}, which {'does no useful work' if spins else 'is idle'} for {lost}, while"
+        f" it {meanwhile} in {cause.chain}.",
+        detail + ", where NVML counts the device as busy" * spins + ".",
+    ]
+    return replace(idle.finding("gpu_idle", said, **figures), frame=cause.frame.name, line=cause.line)
+
+
+def _meanwhile(survey: Survey, holder: _Holder, idle: Culprit) -> tuple[Place, str, str]:
+    """The place to change, the words that lead to it, and a sentence on the holder's own place."""
     if holder.slowest and holder.slowest.idle:
-        slow, its = holder.slowest.idle, holder.slowest.places
+        its = holder.slowest.places
         waits = next(place for place, _ in holder.places.most_common() if _is_collective(place))
         cause = max(its, key=lambda place: its[place] - holder.places[place])
-        spin = ", where NVML counts it as busy," * (holder.spinning > 0.1)
-        said.append(f"It waits in {waits.chain}{spin} for {slow.name}, which is in {cause.chain}.")
-    else:
-        cause = idle.place
-        said.append(f"For {idle.share:.0%} of that time it is in {cause.chain}.")
-        if spot := _end_of_wait(survey, idle):
-            cause = spot.place
-            said.append(f"There it waits for {who(spot)}, which is in {cause.chain}.")
-    finding = idle.finding("gpu_idle", said, **figures)
-    return replace(finding, frame=cause.frame.name, line=cause.line)
+        return cause, f"waits for {holder.slowest.idle.name}", f"It waits in {waits.chain}"
+    if spot := _end_of_wait(survey, idle):
+        return spot.place, f"waits for {who(spot)}", f"It waits in {idle.place.chain}"
+    return idle.place, "is", f"That function has {idle.share:.0%} of the idle time"
 
 
 def _end_of_wait(survey: Survey, idle: Culprit) -> Spot | None:
     """Where most of the critical time that passes through its place goes on to."""
-    vertex = list(survey.profile.vertices).index(idle.key)
+    profile, spots = survey.profile, survey.spots
+    vertex, place = list(profile.vertices).index(idle.key), idle.place.number
 
-    def is_there(link: Link) -> bool:
-        return link.stack >= 0 and link.vertex == vertex and survey.places[link.stack] is idle.place
+    def passes(chain: list[Link]) -> bool:
+        own = (link.stack for link in chain if link.stack >= 0 and link.vertex == vertex)
+        return any(profile.places.numbers[stack] == place for stack in own)
 
-    through = survey.spots.share(lambda chain: any(map(is_there, chain)))
-    beyond = survey.spots.grouped(
-        lambda chain, place: place.frame if place is not idle.place and any(map(is_there, chain)) else None
-    )
-    return beyond[0] if beyond and 2 * sum(each.share for each in beyond) > through else None
+    if not spots.share(passes) and idle.subtask and idle.track.rows.wait.any():
+        # Nothing waits for the holder, so the job's path misses it. It has a path of its own.
+        spots = Spots(replace(profile, asked=[idle.subtask.key]))
+    beyond = spots.grouped(lambda chain, end: end.frame if end.number != place and passes(chain) else None)
+    return beyond[0] if beyond and 2 * sum(each.share for each in beyond) > spots.share(passes) else None

@@ -33,6 +33,7 @@ _CONTRAST = 0.15  # between a function's share of the growth and its share of th
 _LEAST_CLOSE_KIB = 384
 _LEAST_GOING_KIB = 64
 _TAIL = 0.1  # of a process's time. What it holds only for this last part may be borrowed
+MOST_WEIGHED = 1000  # processes in the view. Weighing the evidence takes about a millisecond for each
 
 # How well the stacks are known.
 NEAR = 0  # they ran just after the growth
@@ -65,9 +66,12 @@ class Growth:
     @cached_property
     def view(self) -> ProfileData:
         """A profile whose samples are bytes, and so are its microseconds."""
-        blames = filter(None, map(self.blame, np.flatnonzero(np.diff(self._starts)).tolist()))
-        parts = [np.zeros((4, 0), np.int64), *(np.stack(each[:4]) for each in blames)]
-        pieces = np.hstack(parts)
+        kept = self._steps[(self._steps[:, KIND] <= CLOSE_KEPT) & (self._steps[:, HEIGHT] > 0)]
+        grown = np.bincount(kept[:, GAUGE], kept[:, HEIGHT])
+        largest = np.argsort(-grown, kind="stable")[: min(np.count_nonzero(grown), MOST_WEIGHED)]
+        blames = filter(None, map(self.blame, largest.tolist()))
+        rest = self._as_seen(kept[~np.isin(kept[:, GAUGE], largest)])
+        pieces = np.hstack([rest, *(np.stack(each[:4]) for each in blames)])
         tracks, slots, stacks, sizes = pieces[:, np.argsort(pieces[0], kind="stable")]
         rows = Rows(stacks, np.full(len(sizes), ON_CPU), slots, np.zeros_like(sizes), sizes, sizes)
         own = self._profile.columns
@@ -105,6 +109,15 @@ class Growth:
         stacks = np.where(stacks == NO_STACK, rows.stack[row], stacks)
         which = is_near & (sizes > 0)
         return Blame(tracks[row][which], slots[which], stacks[which], sizes[which], certainty)
+
+    def _as_seen(self, kept: Array) -> Array:
+        """The columns of a `Blame`, with each step at its own stack, on its process's longest track."""
+        longest = np.full(len(self._profile.gauges.gauges), -1)
+        for gauge in np.unique(kept[:, GAUGE]).tolist():
+            if tracks := self.tracks_of(gauge):
+                longest[gauge] = max(tracks, key=lambda each: each.samples).number
+        kept = kept[(longest[kept[:, GAUGE]] >= 0) & (kept[:, STACK] != NO_STACK)].astype(np.int64)
+        return np.stack([longest[kept[:, GAUGE]], kept[:, SLOT], kept[:, STACK], kept[:, HEIGHT] * 1024])
 
     def _seen(self, gauge: int) -> tuple[Array, Rows] | None:
         """The process's samples, with the track of each."""

@@ -35,6 +35,7 @@ class Death(NamedTuple):
     node_id: str
     pid: int
     cause: str  # one of `DEADLY`
+    unseen: float = 0.0  # seconds since its last reading, where its agent died with it
 
 
 class Room(NamedTuple):

@@ -150,8 +150,8 @@ class Subtask:
 
     @property
     def is_lodger(self) -> bool:
-        """Whether it has its worker only while it runs, as a plain task does."""
-        return self.task_id is not None
+        """Whether it has its worker only while it runs, as a plain task or a constructor does."""
+        return self.task_id is not None or any(each.name.endswith(".__init__") for each in self.attempts[:1])
 
     @property
     def tracks(self) -> list[Track]:

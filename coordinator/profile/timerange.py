@@ -12,8 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from coordinator.profile.columns import Columns, narrow
+from coordinator.profile.gauges import SLOT
+from coordinator.profile.memory import Death, Scales
 from coordinator.profile.model import Node, ProfileData, Subtask, Track
-from rayflame_workers.gauges import ENDED
 from rayflame_workers.protocol import SLOT_SECONDS, Effort, NodeUsage
 
 _SUMMED = (
@@ -64,9 +65,19 @@ def between(profile: ProfileData, start: float, end: float) -> ProfileData:
     columns = replace(columns, sizes=columns.sizes[used], times=columns.times[used])
     part.adopt(columns, [tracks[number] for number in sorted(tracks)])
     part.link_memory()
-    ended = {(part.gauges.nodes[at], part.gauges.gauges[at].pid) for at in part.gauges.numbers(ENDED)}
-    part.deaths = [each for each in profile.deaths if each[:2] in ended]
+    part.deaths = _deaths_between(profile, start, stop)
     return part
+
+
+def _deaths_between(profile: ProfileData, start: float, stop: float) -> list[Death]:
+    """By the time of their last reading."""
+    numbers = Scales(profile.gauges, profile.bucket_seconds).numbers if profile.deaths else {}
+    read = {
+        key: profile.gauges.points_of(numbers[key])[-1, SLOT]
+        for each in profile.deaths
+        if (key := each[:2]) in numbers
+    }
+    return [each for each in profile.deaths if start <= read.get(each[:2], -1) * SLOT_SECONDS < stop]
 
 
 def _cut_subtask(subtask: Subtask, kept: Callable[[list[Track]], list[Track]]) -> Subtask:

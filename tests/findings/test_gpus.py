@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from rayflame_workers.protocol import Wait
 from tests.support.levels import gpu
 from tests.support.profiles import batch, call, frame, profile
 from tests.support.timelines import DRIVER, blocked, gets, job, runs, thread
@@ -46,10 +47,35 @@ def test_the_wait_of_an_idle_gpu_is_followed_to_the_loader():
     )
 
 
+def test_it_is_followed_although_nothing_waits_for_the_holder():
+    loader = call(7, vertex="Loader.next", label="Loader")
+    made = job(
+        thread(DRIVER, blocked(0, 5, "main")),
+        thread(RANKS[0], gets(0, 5, "fit", loader)),
+        thread(loader, runs(0, 5, "next", "decode")),
+    )
+    [found] = idle(with_gpus(made, (RANKS[0], [0] * 10)))
+    assert "while it waits for `Loader.next` in `decode` at job.py:2." in found.message
+
+
 def test_the_place_is_where_it_was_while_the_device_was_idle():
     spans = [runs(0, 2.5, "fit", "forward"), blocked(2.5, 5, "fit", "checkpoint", kind="disk")]
     [found] = idle(with_gpus(training(spans, spans), *((rank, [95] * 5 + [0] * 5) for rank in RANKS[:2])))
     assert (found.frame, found.figures["gpus"]) == ("checkpoint (job.py:1)", 2)
+
+
+def test_a_wait_for_the_device_is_not_what_starves_it():
+    item = Wait("c_call", "torch._C.TensorBase.item")
+    steps = [
+        span
+        for start in (step / 2 for step in range(10))
+        for span in (
+            runs(start, start + 0.2, "fit", "collate"),
+            runs(start + 0.2, start + 0.5, "fit", "log", wait=item),
+        )
+    ]
+    [found] = idle(with_gpus(training(steps), (RANKS[0], [55] * 10)))
+    assert found.frame == "collate (job.py:1)"
 
 
 def test_ranks_that_spin_in_a_collective_do_no_useful_work():
@@ -61,7 +87,8 @@ def test_ranks_that_spin_in_a_collective_do_no_useful_work():
     ]
     [found] = idle(with_gpus(training(waits, waits, slow), *((rank, [100] * 10) for rank in RANKS)))
     assert (found.frame, found.figures["gpus"]) == ("long_sequence (job.py:1)", 2)
-    assert "where NVML counts it as busy, for Trainer(rank=2)" in found.message
+    assert "while it waits for Trainer(rank=2)" in found.message
+    assert "where NVML counts the device as busy" in found.message
 
 
 def test_busy_ranks_may_wait_for_each_other_and_for_their_devices():

@@ -39,3 +39,8 @@ def test_a_worker_out_of_memory_keeps_its_samples_and_has_its_cause():
 
     (attempt,) = recording.profile.vertices["hoard"].subtasks[0].attempts
     assert (attempt.outcome, attempt.samples > 20) == ("out_of_memory", True)
+    first = recording.profile.findings[0]
+    assert (first.kind, first.vertex, "died_at" in first.figures) == ("memory_growth", "hoard", True)
+    assert "was killed by Ray for lack of memory" in first.message
+    [node] = recording.profile.nodes.values()
+    assert node.usage[-1].kill_memory == pytest.approx(threshold * get_system_memory(), rel=0.01)

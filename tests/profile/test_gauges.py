@@ -36,6 +36,14 @@ def test_a_plain_task_has_its_worker_only_while_it_runs():
     assert list(map(megabytes, subtasks)) == [[100] * 3, [400] * 3]
 
 
+def test_a_constructor_does_not_get_what_its_actor_takes_later():
+    constructor = call(0, 1, "Trainer.__init__")
+    made = measured(
+        Life(constructor, steady(WORK, 100 * MB, 2)), Life(call(0), steady(WORK, 400 * MB, 2), start=2)
+    )
+    assert megabytes(made.vertices["Trainer.__init__"].subtasks[0]) == [100] * 3
+
+
 def test_memory_that_was_not_measured_is_none():
     assert profile(batch(track(task(0), row(WORK)))).vertices["shard"].subtasks[0].memory is None
 

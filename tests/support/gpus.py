@@ -3,8 +3,12 @@
 import os
 import shutil
 import subprocess
+import tempfile
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
+from tests.support.clusters import add_node
 from tests.support.needs import missing
 
 NOT_SUPPORTED, LOST = -3, -15  # in place of a load: NVML's error codes
@@ -20,6 +24,18 @@ def stand_in(folder, *loads):
         set_load(index, load, folder / "gpus")
     paths = os.pathsep.join(filter(None, [str(folder), os.environ.get("LD_LIBRARY_PATH")]))
     return {"LD_LIBRARY_PATH": paths, "STAND_IN_GPUS": str(folder / "gpus")}
+
+
+@contextmanager
+def gpu_node(cluster, count):
+    """One more node of a `local_cluster`, with idle GPUs and no CPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        with mock.patch.dict(os.environ, stand_in(Path(folder), *[0] * count)):
+            node = add_node(cluster, "gpu_node", cpus=0, num_gpus=count)
+        try:
+            yield
+        finally:
+            cluster.remove_node(node)
 
 
 def set_load(index, load, folder=None):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 # The kinds of gauge, with the unit of their values.
 MEMORY = "memory"  # KiB that are private to one process
 ENDED = "ended"  # one point, when an executor is found gone: its last KiB. The label is its worker id
-OBJECTS = "objects"  # that one executor owns
+OBJECTS = "objects"  # in object stores, that one executor owns
 STORE = "store"  # MiB in the node's object store
 SPILLED = "spilled"  # MiB that the node has spilled since it began
 WORKERS = "workers"

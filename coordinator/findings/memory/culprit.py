@@ -20,6 +20,7 @@ from rayflame_workers.protocol import ON_CPU, SLOT_SECONDS, Frame
 _MOST = 0.6
 _CANDIDATE = 0.1
 _MOST_CANDIDATES = 3
+_PLAIN = ("the driver", "a worker", "child process")  # unlike a user's label, these get a capital
 
 
 @dataclass
@@ -126,16 +127,29 @@ class Culprit:
         shared = takewhile(lambda steps: len({at.frame for at in steps}) == 1, zip(*paths, strict=False))
         return Location([path, *shared][-1][0].frame, 0)
 
-    def where_it_grows(self) -> str:
-        memray = f"`memray attach {self.track.pid}` on its node"
-        if self.is_sure and self.share >= _MOST:
-            return (
-                f"{self.share:.0%} of the growth was first touched in {self.place.chain}. Look for what"
-                f" keeps that data, or run {memray}."
-            )
+    @property
+    def imports(self) -> bool:
+        return 2 * sum(weight for place, weight in self.places.items() if place.imports) > self.places.total()
+
+    @property
+    def where(self) -> str:
+        """The end of a sentence about its growth. Empty unless one function surely has most of it."""
+        return f" in {self.place.chain}" if self.is_sure and self.share >= _MOST else ""
+
+    def advice(self, is_alive: bool = True) -> str:
+        memray = (
+            f"run `memray attach {self.track.pid}` on its node" if is_alive else "run it again under memray"
+        )
+        if self.where:
+            touched = f"That function first touched {self.share:.0%} of the growth"
+            return f"{touched}: look for what keeps its data, or {memray}."
         listed = ", ".join(each.chain for each in self._candidates())
-        why = "The growth has several sources" if self.is_sure else "The lines cannot be told apart"
-        return f"{why}. The candidates are {listed}. To find what holds the memory, run {memray}."
+        if self.is_sure:
+            return f"The growth has several sources: {listed}. To find what holds the memory, {memray}."
+        return (
+            f"The lines cannot be told apart. The candidates are {listed}, and any step too short to be"
+            f" sampled that runs just before. To find what holds the memory, {memray}."
+        )
 
     def _candidates(self) -> list[Place]:
         """A line that was asleep touched nothing, so those that ran about then are candidates too."""
@@ -171,11 +185,3 @@ class Culprit:
             self.track.node_id,
             figures,
         )
-
-
-_PLAIN = (
-    "the driver",
-    "a worker of",
-    "child process",
-    "an idle",
-)  # unlike a user's label, these get a capital

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,11 +21,14 @@ from coordinator.profile.memory import room_of
 from coordinator.profile.model import ProfileData
 from coordinator.profile.wording import counted, duration, roughly, size
 from rayflame_workers.gauges import MEMORY
+from rayflame_workers.protocol import SLOT_SECONDS
 
 _LEAST_BYTES = 12e6
 _LEAST_RATE = 0.5e6  # bytes a second
 _MUCH_BYTES = 128e6  # counts at any rate
 _MOST_EXAMINED = 40
+_LOADS = re.compile(r"(^|_)(load|loads|preload|download|read|restore|from_pretrained|warm_?up)($|_)")
+_LONGEST_LOAD_SECONDS = 300.0
 _LIMITS = {"ray": "Ray kills a worker", "cgroup": "the container's limit is reached", "machine": "it is full"}
 
 
@@ -74,15 +78,17 @@ def find(profile: ProfileData, told: set[int], most: int) -> Iterator[Finding]:
 
 def _judge(profile: ProfileData, leak: Leak, node_rate: float) -> Finding | None:
     trend, culprit = leak.trend, Culprit.of_growth(profile, leak.gauge, leak.trend.start)
-    if culprit is None or _is_starting(culprit):
+    if culprit is None or culprit.imports or culprit.key.endswith(".__init__"):  # these happen once
         return None
-    left, limit = _time_left(profile, leak, node_rate) if profile.lasts(leak.curve) else (math.inf, "")
-    if _ends_in_time(culprit, left):
+    is_alive = profile.lasts(leak.curve)
+    left, limit = _time_left(profile, leak, node_rate) if is_alive else (math.inf, "")
+    if _ends_in_time(culprit, left) or _is_one_load(culprit, trend, left):
         return None
     sentences = [
-        f"{culprit.name} grows by {size(trend.rate)} a second: from {size(trend.low)} to {size(trend.high)}"
-        f" in {duration(trend.end - trend.start)}, without levelling off{_beside_peers(culprit, trend)}.",
-        culprit.where_it_grows(),
+        f"{culprit.name} grows by {size(trend.rate)} a second{culprit.where}.",
+        f"It went from {size(trend.low)} to {size(trend.high)} in {duration(trend.end - trend.start)} without"
+        f" levelling off{_beside_peers(culprit, trend)}.",
+        culprit.advice(is_alive),
         limit,
         "All of it came in one call, which may give it back when it ends." * bool(culprit.attempt),
     ]
@@ -99,10 +105,26 @@ def growth_figures(culprit: Culprit, trend: Trend) -> dict[str, float]:
     }
 
 
-def _is_starting(culprit: Culprit) -> bool:
-    """Imports and a constructor happen once."""
-    imports = sum(weight for place, weight in culprit.places.items() if place.imports)
-    return 2 * imports > culprit.places.total() or culprit.key.endswith(".__init__")
+def _is_one_load(culprit: Culprit, trend: Trend, seconds_left: float) -> bool:
+    """Whether a young call has for some time not left a function that, by its name, loads something.
+
+    The curve alone cannot tell that from a leak until it ends.
+    """
+    profile, track, attempt = culprit.profile, culprit.track, culprit.attempt
+    seconds = trend.end - trend.start
+    age = profile.started + trend.end - attempt.started if attempt and attempt.started else seconds
+    is_one_thread = track.role != "remainder" and culprit.tracks[track.number] >= 0.9 * culprit.tracks.total()
+    if not is_one_thread or age > _LONGEST_LOAD_SECONDS or seconds_left < seconds:
+        return False
+    rows = track.rows
+    own = rows.at(np.flatnonzero(profile.places.are_own[rows.stack] & (rows.slot * SLOT_SECONDS < trend.end)))
+    inside: dict[int, list[int]] = defaultdict(list)  # the stacks below each function that loads
+    for stack in np.unique(own.stack).tolist():
+        for frame in {at.frame for at in profile.stacks.shown(stack)}:
+            if _LOADS.search(profile.stacks.frames[frame].function.rpartition(".")[2].lower()):
+                inside[frame].append(stack)
+    outside = (own.slot[~np.isin(own.stack, stacks)] for stacks in inside.values())
+    return any(int(slots.max(initial=0)) * SLOT_SECONDS <= trend.start + seconds / 2 for slots in outside)
 
 
 def _ends_in_time(culprit: Culprit, seconds_left: float) -> bool:

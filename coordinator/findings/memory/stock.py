@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
+
 from coordinator.findings.finding import Finding
 from coordinator.findings.memory.culprit import Culprit
 from coordinator.findings.memory.trend import Trend, trend_of
@@ -19,40 +21,40 @@ _LEAST_BYTES = 32e6
 _SOON_SECONDS = 3600.0
 _LEAST_OBJECTS = 4
 _LEAST_WORKERS = 6
+_LEAST_WORKER_SECONDS = 8.0
+_SPILL_REST_SECONDS = 5.0
 _MAKERS = ("put", "remote")
 
 
 def find(profile: ProfileData) -> Iterator[Finding]:
     """At most one of each, for the node where it is fastest."""
     stores = [(c, t) for c, t in _trends(profile, STORE, _LEAST_BYTES) if _full_in(c, t) < _SOON_SECONDS]
-    spills = _trends(profile, SPILLED, _LEAST_BYTES)
+    if any(each.kind == "data" for each in profile.vertices.values()):
+        stores = []  # Ray Data fills a part of the store on purpose, and then holds back
+    spills = _spills(profile)
     owners = _trends(profile, OBJECTS, _LEAST_OBJECTS) if stores or spills else []
     # Ray counts all that it ever spilled. The files pile up only if someone holds on to ever more objects.
     if spills and owners:
         curve, trend = spills[0]
-        what = (
-            f"Ray spills {size(trend.rate)} a second to the disk of node {node_name(profile, curve.node_id)}"
+        said = (
+            f"Ray has spilled {size(trend.high - trend.low)} in {duration(trend.end - trend.start)} to the"
+            f" disk of node {node_name(profile, curve.node_id)}"
         )
-        said = f"{what}, {size(trend.high - trend.low)} in {duration(trend.end - trend.start)}."
         yield _about_objects(
-            profile, spills, owners, f"{said} The files stay while their objects do.", spilled=1
+            profile, spills, owners, said, "The files stay while their objects do.", spilled=1
         )
     elif stores:
         curve, trend = stores[0]
         left = _full_in(curve, trend)
-        said = (
-            f"The object store of node {node_name(profile, curve.node_id)} grows by {size(trend.rate)} a"
-            f" second, to {size(trend.high)} of {size(curve.gauge.total << 20)}. At this rate it is full in"
+        node = node_name(profile, curve.node_id)
+        said = f"The object store of node {node} grows by {size(trend.rate)} a second"
+        outlook = (
+            f"It holds {size(trend.high)} of {size(curve.gauge.total << 20)}. At this rate it is full in"
             f" {roughly(left)}, and Ray then spills to disk."
         )
-        yield _about_objects(profile, stores, owners, said, object_store=1, seconds_to_limit=left)
+        yield _about_objects(profile, stores, owners, said, outlook, object_store=1, seconds_to_limit=left)
     for curve, trend in _trends(profile, WORKERS, _LEAST_WORKERS):
-        node = profile.nodes.get(curve.node_id)
-        if (
-            node
-            and node.usage
-            and trend.high > (node.usage[-1].cpu_limit or node.usage[-1].cores) + _LEAST_WORKERS
-        ):
+        if _are_too_many(profile, curve, trend):
             yield _about_workers(profile, curve, trend)
             break
 
@@ -64,6 +66,31 @@ def _trends(profile: ProfileData, kind: str, least: float) -> list[tuple[Curve, 
     return sorted(found, key=lambda each: -each[1].rate)
 
 
+def _spills(profile: ProfileData) -> list[tuple[Curve, Trend]]:
+    """Ray spills in large lumps, so a window may have only one. Fastest first."""
+    found = []
+    for number in profile.gauges.risen(SPILLED, _LEAST_BYTES):
+        curve = profile.gauges.curve(number, profile.bucket_seconds)
+        lumps = np.flatnonzero(np.diff(curve.last) > 0) + 1
+        if not (len(lumps) and profile.lasts(curve)):
+            continue
+        (start, end), (low, high) = curve.times[[0, -1]].tolist(), curve.last[[0, -1]].tolist()
+        longest_rest = np.diff(curve.times[np.r_[0, lumps]]).max()
+        if end - curve.times[lumps[-1]] <= max(1.5 * longest_rest, _SPILL_REST_SECONDS):
+            found.append((curve, Trend(start, end, low, high, (high - low) / (end - start))))
+    return sorted(found, key=lambda each: -each[1].rate)
+
+
+def _are_too_many(profile: ProfileData, curve: Curve, trend: Trend) -> bool:
+    """Workers also multiply while a job starts: up to its CPUs, or until the actors asked for are up."""
+    node = profile.nodes.get(curve.node_id)
+    if not (node and node.usage) or trend.end - trend.start < _LEAST_WORKER_SECONDS:
+        return False
+    cpus = max(node.usage[-1].cpu_limit or node.usage[-1].cores, profile.cpus / len(profile.nodes))
+    is_starting = any(each.kind == "actor" and each.count >= _LEAST_WORKERS / 2 for each in profile.pending)
+    return trend.high > cpus + _LEAST_WORKERS and not is_starting
+
+
 def _full_in(curve: Curve, trend: Trend) -> float:
     return max((curve.gauge.total << 20) - trend.high, 0) / trend.rate
 
@@ -73,6 +100,7 @@ def _about_objects(
     nodes: list[tuple[Curve, Trend]],
     owners: list[tuple[Curve, Trend]],
     said: str,
+    outlook: str,
     **figures: float,
 ) -> Finding:
     curve, trend = nodes[0]
@@ -81,25 +109,27 @@ def _about_objects(
         "bytes": trend.high - trend.low,
         "bytes_per_second": trend.rate,
     }
-    said += f" So too: {counted(len(nodes) - 1, 'more node')}." * (len(nodes) > 1)
+    outlook += f" So too: {counted(len(nodes) - 1, 'more node')}." * (len(nodes) > 1)
     remedy = "`ray memory` lists who refers to each object."
     if not owners:
-        message = f"{said} No process that was sampled owns ever more objects. {remedy}"
+        message = f"{said}. {outlook} No process that was sampled owns ever more objects. {remedy}"
         return Finding("memory_growth", "", None, "", harmless(message), 0, curve.node_id, figures)
     owned, more = owners[0]
     gauge = Scales(profile.gauges, profile.bucket_seconds).numbers.get((owned.node_id, owned.gauge.pid))
     owner = None if gauge is None else Culprit.of_time(profile, profile.derived(Growth).tracks_of(gauge))
-    owns = f"owns ever more objects: {more.low:,} at first, and {more.high:,} at the end."
+    name = owner.name if owner else owned.gauge.label or f"process {owned.gauge.pid}"
+    said += f", while {name} owns ever more objects"
+    counts = f"Their number went from {more.low:,} to {more.high:,}: look for what keeps their references."
     if owner is None:
-        message = f"{said} {owned.gauge.label or f'Process {owned.gauge.pid}'} {owns} {remedy}"
+        message = f"{said}. {outlook} {counts} {remedy}"
         return Finding("memory_growth", "", None, "", harmless(message), 0, curve.node_id, figures)
     makers = Counter(
         {place: micros for place, micros in owner.places.items() if place.call.endswith(_MAKERS)}
     )
-    owner.places = makers or owner.places
-    where = f"It makes them in {owner.place.chain}." if makers else f"It is mostly in {owner.place.chain}."
-    advice = f"Look for a list or a dict that keeps their references. {remedy}"
-    return owner.finding("memory_growth", [said, f"{owner.name} {owns}", where, advice], **figures)
+    puts = Counter({place: micros for place, micros in makers.items() if place.call.endswith("put")})
+    owner.places = puts or makers or owner.places
+    where = f"{'most likely made' if makers else 'and is mostly'} in {owner.place.chain}"
+    return owner.finding("memory_growth", [f"{said}, {where}.", counts, outlook, remedy], **figures)
 
 
 def _about_workers(profile: ProfileData, curve: Curve, trend: Trend) -> Finding:

@@ -218,5 +218,7 @@ class AgentPool:
 def _failure(agent: WatchedAgent, error: Exception) -> AgentFailed:
     if agent.was_silent:
         return AgentSilent("it gave no answer in time" if agent.has_answered else "it did not start in time")
+    if isinstance(error, ray.exceptions.OutOfMemoryError):
+        return AgentFailed("Ray killed it because the node was running out of memory")
     kind = AgentRefused if isinstance(error, ray.exceptions.ActorUnschedulableError) else AgentFailed
     return kind(str(error).strip().rpartition("\n")[2].strip()[:500])

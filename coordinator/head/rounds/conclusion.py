@@ -151,7 +151,8 @@ class Conclusion:
             )
             await asyncio.to_thread(outcomes.read_again)
         self._watch.ended_jobs |= outcomes.ended_jobs()
-        profile.deaths = await asyncio.to_thread(deaths_in, profile, shop.cluster, logbook.bulk)
+        lost = {key for key, gap in gaps.items() if gap.cause == "agent_lost"}
+        profile.deaths = await asyncio.to_thread(deaths_in, profile, shop.cluster, logbook.bulk, lost)
         problems = await asyncio.to_thread(logbook.add_finished_siblings, profile.vertices.values())
         return outcomes.problems() + problems + ([remarks.RECORDS_CUT] if logbook.bulk.was_cut else [])
 

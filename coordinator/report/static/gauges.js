@@ -13,13 +13,14 @@ const unknown = () => h("span.muted", { title: "NVML does not give this figure f
 const executorsOf = ({ gauges }, tracks) =>
   [...new Set(tracks.map(({ number }) => gauges.executors[gauges.track_executors[number]]))].filter(Boolean);
 
-/** `{time, step, low, high, last}` in bytes, in the range. A plain task has its worker only while it runs. */
+/** `{time, step, low, high, last}` in bytes, in the range. A plain task or a constructor counts only while it runs. */
 function pointsOf(profile, subtask, filter) {
   const { rows, edges, slot_seconds: slot, bucket_seconds: bucket } = profile.sampled;
+  const isLodger = subtask.task_id || subtask.vertex.name.endsWith(".__init__");
   return executorsOf(profile, subtask.tracks)
     .flatMap((executor) => {
-      let [from, to] = subtask.task_id ? [Infinity, 0] : [0, Infinity];
-      for (const track of subtask.task_id ? subtask.tracks : []) {
+      let [from, to] = isLodger ? [Infinity, 0] : [0, Infinity];
+      for (const track of isLodger ? subtask.tracks : []) {
         if (executorsOf(profile, [track])[0] !== executor) continue;
         for (let row = edges[track.number]; row < edges[track.number + 1]; row++) {
           const time = rows[row * ROW_WIDTH + 2] * slot;

@@ -28,8 +28,8 @@ class Stock:
         self.spilled_bytes: int = store.spilled_bytes_total
 
     def owned_objects(self) -> dict[int, int]:
-        """By pid."""
-        return {each.pid: each.num_owned_objects for each in self._workers}
+        """By pid, at most so many in the store. Ray counts the owned and the stored ones apart."""
+        return {each.pid: min(each.num_owned_objects, each.num_in_plasma) for each in self._workers}
 
     def gpu_shares(self) -> Iterator[tuple[int, int, float]]:
         """A pid, the place of a GPU among the raylet's own, and the part of it that the worker holds."""
