@@ -1,35 +1,40 @@
-"""200 rounds on a real cluster with a seeded random fault in many of them.
+"""1,000 rounds on a real cluster that is watched, with a seeded random fault in many of them.
 
-    python -m benchmarks.soak [SEED]
+    python -m benchmarks.soak [--rounds 1000] [--at-once 1] [SEED]
 
-It fails if a call overruns, if a round without a fault lacks samples, if the job notices, or if anything is
-left behind. Faults that replace the coordinator or the web actor come in the first 50 rounds, since they
-would reset the very figures whose growth is measured after that.
+It fails if a call overruns, if a round without a fault lacks samples, if the job notices, if the store loses
+what it once had, or if anything is left behind. Faults that replace the coordinator or the web actor come in
+the first quarter, since they would reset the very figures whose growth is measured after that.
 """
 
+import argparse
+import math
 import random
 import signal
 import sys
 import tempfile
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import ray
 
 import coordinator
 from benchmarks.report import Report
+from benchmarks.watch.cluster import Tape
+from coordinator.head.history.database import Database
+from coordinator.head.history.store import Store, decoded
 from tests.support.clusters import add_node, assert_nothing_pending, local_cluster, on, stats, wait_for
 from tests.support.faults import own_actors, own_process
 from tests.support.http import Client
 from tests.support.jobs import Gate, rest
+from tests.support.stretches import totals
 
-ROUNDS = 200
-BASELINE_ROUND = 50
 DEADLINE_SECONDS = 40
-# Of 100 rounds. The rest have none.
+# Of 100 turns. The rest have none.
 FAULTS = {
     "kill worker": 8,
     "cancel task": 8,
@@ -48,34 +53,43 @@ def steady(gate: Gate) -> str:
 
 
 class Soak:
-    def __init__(self, cluster, folder: str, seed: int) -> None:
-        self.cluster, self.folder, self.rng = cluster, folder, random.Random(seed)
+    def __init__(self, cluster, folder: str, seed: int, at_once: int) -> None:
+        self.cluster, self.folder, self.rng, self.at_once = cluster, folder, random.Random(seed), at_once
         self.gate = Gate(f"{folder}/steady")
         self.job = [steady.options(**on(node)).remote(self.gate) for node in (0, 1)]
         self.gate.wait_for_arrivals(2)
-        self.http = Client(coordinator.start(port=0).url)
+        self.http = Client(coordinator.start(port=0, history=folder).url)
+        coordinator.watch()
 
-    def round(self, number: int) -> str:
-        weights = FAULTS | (EARLY_FAULTS if number < BASELINE_ROUND - 10 else {})
+    def turn(self, number: int, is_early: bool) -> str:
+        """Some rounds side by side, and at most one fault."""
+        weights = FAULTS | (EARLY_FAULTS if is_early else {})
         (fault,) = self.rng.choices([*weights, "none"], [*weights.values(), 100 - sum(weights.values())])
         inject = getattr(self, fault.replace(" ", "_"))(number)
-        victims = next(inject)
-        with ThreadPoolExecutor(1) as pool:
-            pending = pool.submit(coordinator.profile_task, self.job + victims, 50, 0.01)
-            wait_for(lambda: pending.done() or stats()["pending_requests"])
+        targets = self.job + next(inject)
+        with ThreadPoolExecutor(self.at_once) as pool:
+            # Equal requests would share a round.
+            rounds = [
+                pool.submit(coordinator.profile_task, targets, 50 + n, 0.01) for n in range(self.at_once)
+            ]
+            wait_for(lambda: rounds[0].done() or stats()["active_rounds"] > 1)
             time.sleep(self.rng.uniform(0, 0.3))
             next(inject, None)
-            try:
-                profile = pending.result(DEADLINE_SECONDS)
-            except coordinator.ProfilerError:
-                assert fault == "kill coordinator"
-            else:
-                sampled = {subtask.task_id for each in profile.vertices.values() for subtask in each.subtasks}
-                is_whole = sampled >= {ref.task_id().hex() for ref in self.job}
-                assert is_whole or fault == "end early" or (fault != "none" and profile.problems), profile
+            for pending in rounds:
+                self.check(pending, fault)
         wait_for(self.http.answers)
-        assert_nothing_pending()
+        wait_for(lambda: stats()["active_rounds"] == 1 and own_actors("Agent"))  # the watch's own
         return fault
+
+    def check(self, pending: Future, fault: str) -> None:
+        try:
+            profile = pending.result(DEADLINE_SECONDS)
+        except coordinator.ProfilerError:
+            assert fault == "kill coordinator"
+        else:
+            sampled = {subtask.task_id for each in profile.vertices.values() for subtask in each.subtasks}
+            is_whole = sampled >= {ref.task_id().hex() for ref in self.job}
+            assert is_whole or fault == "end early" or (fault != "none" and profile.problems), profile
 
     # Each fault yields its victims, and strikes when it is resumed.
 
@@ -128,8 +142,6 @@ class Soak:
 
 
 def footprint() -> dict[str, tuple[int, int]]:
-    """Taken once the agents have left, so that both times find the same state."""
-    wait_for(lambda: not own_actors("Agent"))
     processes = {name: own_process(name) for name in ("Coordinator", "WebServer")}
     return {name: (each.memory_info().rss, each.num_fds()) for name, each in processes.items()}
 
@@ -137,25 +149,40 @@ def footprint() -> dict[str, tuple[int, int]]:
 def main() -> int:
     # A run in the background ignores SIGINT, and then `ray.cancel` would do nothing.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    report, faults = Report(), Counter()
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("seed", type=int, nargs="?", default=1)
+    parser.add_argument("--rounds", type=int, default=1000)
+    parser.add_argument("--at-once", type=int, default=1)
+    options = parser.parse_args()
+    report, faults, tape, turns = Report(), Counter(), Tape(), options.rounds // options.at_once
     with local_cluster() as cluster, tempfile.TemporaryDirectory() as folder:
-        soak = Soak(cluster, folder, int(sys.argv[1]) if sys.argv[1:] else 1)
-        for number in range(1, ROUNDS + 1):
-            faults[soak.round(number)] += 1
-            if number == BASELINE_ROUND:
-                baseline = footprint()
-        final = footprint()
+        soak = Soak(cluster, folder, options.seed, options.at_once)
+        with tape.recording(Path(folder)):
+            for number in range(1, turns + 1):
+                faults[soak.turn(number, number < turns / 4)] += 1
+                if number == turns // 2:
+                    baseline = footprint()
+            final = footprint()
+            coordinator.unwatch()
+        assert_nothing_pending()
+        wait_for(lambda: not own_actors("Agent"))
+        stored = list(
+            decoded(Store(Database(Path(folder)), "", math.inf, math.inf).read(0, time.time()).stored)
+        )
+        assert totals(stored) == totals(tape.stretches())
+        incidents = Counter(each.kind for each in coordinator.incidents())
         soak.gate.open()
         assert ray.get(soak.job) == ["unharmed"] * 2
         assert not [
             each for each in psutil.Process().children(True) if each.status() == psutil.STATUS_STOPPED
         ]
-    print("Faults:", dict(faults))
+    print("Faults:", dict(faults), "Incidents:", dict(incidents))
+    report.figure("Sealed stretches, all of whose samples are still stored", len(tape.bodies))
     for name, (memory, descriptors) in final.items():
         growth = 100 * (memory / baseline[name][0] - 1)
-        report.figure(f"{name}: memory from round 50 to 200", growth, "%", 5, f"{memory / 1e6:.0f} MB")
+        report.figure(f"{name}: memory over the second half", growth, "%", 5, f"{memory / 1e6:.0f} MB")
         report.figure(
-            f"{name}: descriptors from round 50 to 200",
+            f"{name}: descriptors over the second half",
             descriptors - baseline[name][1],
             "more",
             5,

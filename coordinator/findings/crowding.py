@@ -25,7 +25,7 @@ def standing(survey: Survey, spot: Spot) -> int:
     """How many stood there for the whole window, if no call of the vertex has ended in it."""
     activities, seconds = survey.activities[spot.key], survey.profile.seconds
     if seconds < _LEAST_STAND_SECONDS or any(
-        call.outcome == "finished" for each in activities for call in each.subtask.attempts
+        call.is_done for each in activities for call in each.subtask.attempts
     ):
         return 0
     return sum(each.only_place == spot.place.number and each.seconds >= 0.8 * seconds for each in activities)

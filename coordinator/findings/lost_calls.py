@@ -30,7 +30,7 @@ def find(survey: Survey) -> Iterator[Finding]:
 
 def _call(survey: Survey, activity: Activity) -> Finding | None:
     calls = list(zip(activity.subtask.attempts, activity.call_seconds, strict=True))
-    done = [seconds for attempt, seconds in calls if attempt.outcome == "finished"]
+    done = [seconds for attempt, seconds in calls if attempt.is_done]
     if len(done) < _LEAST_CALLS:
         return None
     least = max(least_seconds(survey), _TIMES_SLOWER * median(done))

@@ -13,6 +13,8 @@ import numpy as np
 
 from coordinator.findings.finding import Finding
 from coordinator.findings.survey import Activity, Survey
+from coordinator.profile.columns import total
+from coordinator.profile.model import numbers_of
 from coordinator.profile.places import Place, Wait
 from coordinator.profile.waits.critical import critical_path
 from coordinator.profile.waits.wording import doing
@@ -50,14 +52,7 @@ def candidates(survey: Survey) -> Iterator[Activity]:
 
 
 def _stood(survey: Survey, activity: Activity, least: float) -> Finding | None:
-    profile = survey.profile
-    buckets: dict[int, Counter[Place]] = defaultdict(Counter)
-    for track in activity.subtask.tracks:
-        for stack, state, slot, samples, _ in track if track.role == "task" else ():
-            if survey.places[stack].is_own and not state & protocol.AWAITING:
-                buckets[int(slot * protocol.SLOT_SECONDS // profile.bucket_seconds)][
-                    survey.places[stack]
-                ] += samples
+    profile, buckets = survey.profile, _by_bucket(survey, activity)
     runs = [
         (place, list(run))
         for place, run in groupby(range(max(buckets, default=0) + 1), lambda at: _still_at(buckets[at]))
@@ -84,6 +79,20 @@ def _stood(survey: Survey, activity: Activity, least: float) -> Finding | None:
     return None
 
 
+def _by_bucket(survey: Survey, activity: Activity) -> dict[int, Counter[Place]]:
+    """The samples of its own threads in the user's code."""
+    profile, places = survey.profile, survey.places
+    buckets: dict[int, Counter[Place]] = defaultdict(Counter)
+    own = numbers_of([track for track in activity.subtask.tracks if track.role == "task"])
+    for _, rows in profile.columns.chunks(own):
+        rows = rows.at(places.are_own[rows.stack] & (rows.state & protocol.AWAITING == 0))
+        times = (rows.slot * protocol.SLOT_SECONDS // profile.bucket_seconds).astype(np.int64)
+        keys, which = np.unique(times * len(places.all) + places.numbers[rows.stack], return_inverse=True)
+        for key, samples in zip(keys.tolist(), total(which, rows.samples, len(keys)).tolist(), strict=True):
+            buckets[key // len(places.all)][places.all[key % len(places.all)]] += samples
+    return buckets
+
+
 def _is_left_to_ray(activity: Activity, place: Place) -> bool:
     """Such as a dataset's run, or a flood of submissions. Only a rank's report is a step like any other."""
     return place.called_file.startswith(names.PACKAGE) and activity.vertex.kind not in ("train", "tune")
@@ -101,7 +110,7 @@ def _goes_on(before: Counter[Place], after: Counter[Place], place: Place) -> boo
         for side in (before, after)
     ]
     return all(count >= _LEAST_SAMPLES for count, _ in sides) and any(
-        count >= _REPEATED * total for count, total in sides
+        count >= _REPEATED * whole for count, whole in sides
     )
 
 

@@ -63,10 +63,12 @@ def _runs(tracks: list[TrackId], running: Collection[str]) -> bool:
 
 
 def _remainder_of(track: TrackId) -> TrackId:
-    work = track.work._replace(task_id=None, attempt=None, task_name="", pid=0)
+    """An actor's keeps its pid, by which its memory is found."""
+    pid = track.work.pid if track.work.actor_id else 0
+    work = track.work._replace(task_id=None, attempt=None, task_name="", pid=pid)
     if track.work.task_id and not work.actor_id:
         work = work._replace(worker_id="", label="")
-    return TrackId(work, 0, 0, "[remainder]", "remainder")
+    return TrackId(work, pid, 0, "[remainder]", "remainder")
 
 
 def without_lost_tasks(columns: Columns, kept: Collection[str]) -> Columns:

@@ -5,6 +5,7 @@ Each column has the narrowest type that holds it, so do arithmetic through `tota
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -107,13 +108,9 @@ class Columns:
         if not rows.size:
             return self
         slot = rows.slot.astype(np.int64) // slots_per_bucket * slots_per_bucket
-        keys = np.stack(
-            [rows.wait, rows.stack, rows.state, slot, np.repeat(np.arange(len(self.sizes)), self.sizes)]
-        )
-        order = np.lexsort(keys)
-        keys = keys[:, order]
-        firsts = np.flatnonzero(np.r_[True, (keys[:, 1:] != keys[:, :-1]).any(axis=0)])
-        wait, stack, state, slot, track = keys[:, firsts].astype(np.int64)
+        keys = np.repeat(np.arange(len(self.sizes)), self.sizes), slot, rows.state, rows.stack, rows.wait
+        order, firsts = _grouped(keys)
+        track, slot, state, stack, wait = (each[order[firsts]] for each in keys)
         sums = [np.add.reduceat(each[order], firsts, dtype=np.int64) for each in (rows.samples, rows.micros)]
         merged = Rows._make(map(narrow, (stack, state, slot, wait, *sums)))
         return Columns(merged, np.bincount(track, minlength=len(self.sizes)), self.times, self.waits)
@@ -157,6 +154,16 @@ def join(parts: Sequence[Part], track_count: int) -> Columns:
     times = np.zeros((track_count, len(TIMES)))
     np.add.at(times, tracks, np.concatenate([part.columns.times for part in parts]))
     return Columns(rows, total(tracks, sizes, track_count), times, list(waits))
+
+
+def _grouped(keys: Sequence[Array]) -> tuple[Array, Array]:
+    """The order that sorts by these columns, and where in it each run of equal keys begins."""
+    sizes = [int(each.max()) + 1 for each in keys]
+    if math.prod(sizes) < 2**63:  # one column sorts several times as fast
+        keys = [np.ravel_multi_index(tuple(keys), sizes)]
+    order = np.lexsort(keys[::-1])
+    changes = np.any([np.diff(each[order]) != 0 for each in keys], axis=0)
+    return order, np.flatnonzero(np.r_[True, changes])
 
 
 def _batches(sizes: Array) -> Iterator[slice]:

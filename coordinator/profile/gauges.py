@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,6 +73,16 @@ class Gauges:
         steps = self.steps.copy()
         steps[:, STACK] = np.append(stacks, NO_STACK)[steps[:, STACK]]
         return replace(self, steps=steps)
+
+    def only(self, is_kept: Sequence[bool]) -> Gauges:
+        """`is_kept` has a value for each gauge."""
+        if all(is_kept):
+            return self
+        numbers, tables = np.cumsum(is_kept) - 1, []
+        for rows in (self.points, self.steps):
+            tables.append(rows[np.take(is_kept, rows[:, GAUGE])])
+            tables[-1][:, GAUGE] = numbers[tables[-1][:, GAUGE]]
+        return Gauges(list(compress(self.nodes, is_kept)), list(compress(self.gauges, is_kept)), *tables)
 
     def shifted(self, slots: int) -> Gauges:
         if not (slots and self.gauges):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import starmap
 from typing import Any, TypeVar
 
 Table = dict[str, Any]
@@ -19,11 +20,16 @@ def as_table(kind: Callable[..., _T], records: Sequence[_T], without: str = "") 
 def from_table(kind: Callable[..., _T], table: Table) -> list[_T]:
     """Names that `kind` does not know are passed over."""
     names = [name for name in _fields(kind) if name in table]
-    return [
-        kind(**dict(zip(names, row, strict=True))) for row in zip(*map(table.__getitem__, names), strict=True)
-    ]
+    rows = zip(*map(table.__getitem__, names), strict=True)
+    if names == _parameters(kind)[: len(names)]:
+        return list(starmap(kind, rows))
+    return [kind(**dict(zip(names, row, strict=True))) for row in rows]
+
+
+def _fields(kind: Any) -> list[str]:
+    return [name for name in _parameters(kind) if name not in _NESTED]
 
 
 @cache
-def _fields(kind: Any) -> list[str]:
-    return [name for name in inspect.signature(kind).parameters if name not in _NESTED]
+def _parameters(kind: Any) -> list[str]:
+    return list(inspect.signature(kind).parameters)

@@ -28,7 +28,7 @@ def count_calls(profile: ProfileData, vertex: Vertex) -> Calls:
     samples has one chance in ten of that, so it stands for ten."""
     attempts = [attempt for subtask in vertex.subtasks for attempt in subtask.attempts]
     closed = profile.started + profile.seconds + profile.bucket_seconds
-    done = [each for each in attempts if each.outcome == "finished" and (each.ended or 0) <= closed]
+    done = [each for each in attempts if each.is_done and (each.ended or 0) <= closed]
     timed = [(each, each.ended - each.started) for each in done if each.started and each.ended]
     is_partial = any(subtask.folded for subtask in vertex.subtasks) or any(
         problem.cause in ("calls_folded", "no_records") for problem in profile.problems

@@ -20,6 +20,7 @@ from coordinator.report.function_changes import FunctionChange, function_changes
 from coordinator.report.profile import Profile
 
 _GAPS = ("late_agent", "agent_lost", "no_answer", "agent_stalled", "coordinator_behind", "node_draining")
+_GAPS_OF_ALL_NODES = ("not_watched", "damaged")
 _UNREAD = ("denied", "unsupported")
 _NOT_WORK = ("ray", "driver")
 _LEAST_COVERAGE = 0.5
@@ -110,6 +111,8 @@ def _coverage(profile: ProfileData) -> float:
     """The share of the window that was sampled, over all nodes."""
     short = {problem.node_id for problem in profile.problems if problem.cause in _GAPS and problem.node_id}
     sampled = {key: node.effort.seconds for key, node in profile.nodes.items()}
+    if any(problem.cause in _GAPS_OF_ALL_NODES for problem in profile.problems):
+        short |= sampled.keys()
     shares = [min(sampled.get(key, 0) / (profile.seconds or 1), 1) for key in short]
     return fmean(shares + [1.0] * len(sampled.keys() - short) or [1.0])
 
@@ -124,7 +127,8 @@ def _obstacles(before: ProfileData, after: ProfileData, are_recordings: bool) ->
         if not profile.columns.rows.size:
             found.append(f"{name} has no samples. Take it again.")
         elif (coverage := _coverage(profile)) < _LEAST_COVERAGE:
-            causes = ", ".join(sorted({each.cause for each in profile.problems if each.cause in _GAPS}))
+            gaps = {each.cause for each in profile.problems} & {*_GAPS, *_GAPS_OF_ALL_NODES}
+            causes = ", ".join(sorted(gaps))
             window = f"{coverage:.0%} of its {duration(profile.seconds)}"
             found.append(f"{name} has samples for only {window} ({causes}). Take it again.")
     # A fix may well rename every task, so two recordings need nothing in common.

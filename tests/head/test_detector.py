@@ -6,7 +6,15 @@ import pytest
 
 from coordinator.head.watch.detector import Detector
 from tests.support.simulated.moments import moments
-from tests.support.simulated.stepping import CULPRITS, FOR_EVER, HANGS, HEALTHY, Job, hang_after
+from tests.support.simulated.stepping import (
+    CULPRITS,
+    FOR_EVER,
+    HANGS,
+    HEALTHY,
+    Job,
+    hang_after,
+    steps_through_an_actor,
+)
 
 both_forms = pytest.mark.parametrize("in_calls", [False, True], ids=["loop", "calls"])
 # These stand where a healthy job may pause, so the detector is more patient.
@@ -29,6 +37,11 @@ def test_a_hang_is_suspected_soon_and_at_its_own_line(name, in_calls):
         assert first.kind == "deadlock"
     else:
         assert (first.kind, first.alarm.frame.split()[0]) == ("stall", CULPRITS.get(name, "planted"))
+
+
+def test_the_actor_in_which_ranks_meet_is_never_blamed():
+    found = suspicions(steps_through_an_actor(Job(ranks=3), 20), 60)
+    assert found[0][0] <= 27 and {each.alarm.frame.split()[0] for _, each in found} == {"download"}
 
 
 @both_forms

@@ -6,21 +6,14 @@ from unittest import mock
 
 import pytest
 
-from coordinator.client.service import decode
 from coordinator.head.history.database import Database
 from coordinator.request.errors import TargetNotFound
 from coordinator.request.messages import ProfileTask
 from coordinator.request.watching import Range, WatchRequest
-from tests.head.scenes import attempts, causes, samples
+from tests.head.scenes import attempts, causes, look_back, samples
 from tests.support.simulated.world import EPOCH, JOB
 
 OTHER_JOB = "02000000"
-
-
-async def look_back(world, since=2.0, until=None, target=None):
-    """The times are the world's."""
-    status = await world.head.look_back(Range(EPOCH + since, EPOCH + until if until else 0.0), target)
-    return decode(await world.head.result(status["id"]))
 
 
 async def gaps(world):

@@ -131,7 +131,7 @@ def _ends_in_time(culprit: Culprit, seconds_left: float) -> bool:
     """Whether it is one call's working memory: that call has ended well, or should before the limit."""
     attempt, profile = culprit.attempt, culprit.profile
     if attempt is None or attempt.outcome != "running":
-        return attempt is not None and attempt.outcome == "finished"
+        return attempt is not None and attempt.is_done
     others = profile.vertices[culprit.key].finished_seconds
     if not (others and attempt.started):
         return False

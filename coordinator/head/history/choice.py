@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coordinator.head.history.stretch import Stretch, only
+from coordinator.profile.segment import Segment
 from coordinator.request.errors import TargetNotFound
 from coordinator.request.parsing import is_id_prefix
 from coordinator.request.suggestions import match_name, nearest_names
@@ -24,7 +25,8 @@ class Choice(NamedTuple):
 
 def of_job(stretch: Stretch, job_id: str) -> Stretch:
     chosen = only(stretch, lambda _, track: track.work.job_id == job_id)
-    return replace(_narrowed(chosen), pending=[work for work in stretch.pending if work.job_id == job_id])
+    pending = [work for work in stretch.pending if work.job_id == job_id]
+    return replace(_narrowed(chosen, [job_id]), pending=pending)
 
 
 def choose(stretch: Stretch, target: str | tuple[str, ...] | None) -> Choice:
@@ -108,13 +110,24 @@ def _with_awaited(title: str, stretch: Stretch, is_target: Callable[[Work], bool
     return Choice(title, replace(_narrowed(chosen), pending=pending), list(asked))
 
 
-def _narrowed(stretch: Stretch) -> Stretch:
+def _narrowed(stretch: Stretch, whole_jobs: Collection[str] = ()) -> Stretch:
     """Without what is said of nodes and workers that have no part in it."""
     nodes = {each.node_id for each in stretch.segments if each.tracks}
-    jobs = {track.work.job_id for track in stretch.tracks}
+    workers = {(each.node_id, track.work.pid) for each in stretch.segments for track in each.tracks}
+    # Folded tasks may have run in any worker of their job.
+    jobs = {*whole_jobs, *(track.work.job_id for track in stretch.tracks if not track.work.pid)}
+    for each in stretch.segments:
+        workers.update((each.node_id, g.executor) for g in each.gauges.gauges if g.job_id in jobs)
+
+    def with_own_gauges(segment: Segment) -> Segment:
+        are_own = [not g.executor or (segment.node_id, g.executor) in workers for g in segment.gauges.gauges]
+        return segment._replace(gauges=segment.gauges.only(are_own))
+
     return replace(
         stretch,
-        segments=[each for each in stretch.segments if each.node_id in nodes],
+        segments=[with_own_gauges(each) for each in stretch.segments if each.node_id in nodes],
         nodes={key: node for key, node in stretch.nodes.items() if key in nodes},
-        losses=[loss for loss in stretch.losses if loss.job_id in jobs],
+        losses=[
+            each for each in stretch.losses if each.job_id in jobs or (each.node_id, each.pid) in workers
+        ],
     )

@@ -16,6 +16,7 @@ from coordinator.head.history.thinning import gathered, thinned
 from coordinator.head.rounds.numbering import Numbering
 from coordinator.head.targets.exit_causes import SENTENCES
 from coordinator.profile.assembly import assemble
+from coordinator.profile.memory import DEADLY, Death
 from coordinator.profile.merge import PROBLEMS_PER_CAUSE
 from coordinator.profile.model import ProfileData
 from coordinator.profile.timerange import cut_usage
@@ -28,6 +29,7 @@ from rayflame_workers.protocol import SLOT_SECONDS, Problem, attempt_key
 _BUCKETS = (0.5, 1, 2, 10, 20, 60, 120, 600, 1200, 3600, 7200, 21600, 86400)
 _MOST_BUCKETS = 128
 _SPARE_TRACKS = 2000
+_LOSS_LAG_SECONDS = 3.0  # the loss of an idle worker has the time at which it was noticed
 _LAPSES = {
     "not_watched": "the watch was off, its coordinator was down, or it could not store them",
     "damaged": "that part of the store is damaged",
@@ -86,11 +88,13 @@ def as_profile(stretch: Stretch, start: float, end: float, numbering: Numbering)
             if attempt.worker_id in losses and key in losses[attempt.worker_id].calls:
                 attempt.outcome = losses[attempt.worker_id].cause if key not in stretch.running else "running"
             attempt.explanation = SENTENCES[attempt.outcome]
-    inside = [loss for loss in losses.values() if start <= loss.at <= end + stretch.bucket_seconds + 2]
+    latest = end + stretch.bucket_seconds + _LOSS_LAG_SECONDS
+    inside = [loss for loss in losses.values() if start <= loss.at <= latest]
     profile.problems = [
         Problem(each.cause, each.message, each.node_id) for each in inside[:PROBLEMS_PER_CAUSE]
     ]
     profile.problems += stretch.problems
+    profile.deaths = [Death(each.node_id, each.pid, each.cause) for each in inside if each.cause in DEADLY]
     return profile
 
 

@@ -44,6 +44,7 @@ class Loss(NamedTuple):
     at: float
     worker_id: str
     node_id: str
+    pid: int
     job_id: str
     cause: str
     message: str

@@ -120,7 +120,8 @@ def _suspicions(job_id: str, job: _Job, now: float) -> Iterator[Suspicion]:
         )
     if stall := find_stall(job.routine, now):
         stay, key, since, *_ = stall.stand
-        state = doing(stay.wait) or ("is running" if stay.work > 0.5 else "is off CPU")
+        rest = "awaits something that has not come" if stay.is_suspended else "is off CPU"
+        state = doing(stay.wait) or ("is running" if stay.work > 0.5 else rest)
         others = f" So too, or waiting for it: {counted(stall.others, 'other')}." * (stall.others > 0)
         past = ", and the job's steps have stopped" * stall.stand.has_stopped_beats
         message = f"{_name(stay)} has stood in {stay.line.chain} for {duration(now - since)}{past}."

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from coordinator.findings import find
+from coordinator.findings import find, memory
 from coordinator.findings.alarm import as_alarm
 from coordinator.head.history.choice import of_job
 from coordinator.head.history.look_back import as_profile, clock_time, extent, gap_problems
@@ -28,7 +28,6 @@ BEFORE_SECONDS = 60.0
 _INTERVAL, _SAMPLES = 0.02, 75
 _STILL = 0.9
 _SPARE_TRACKS = 10_000
-_FOUND_BY = {"memory": "memory_growth", "worker_lost": "died"}
 
 
 class CloseLook(NamedTuple):
@@ -59,7 +58,7 @@ async def look_closely(shop: Workshop, job_id: str) -> CloseLook | None:
 
 def confirm(suspicion: Suspicion, close: ProfileData) -> Suspicion | None:
     """What the closer look makes of it: the same, a hang of another kind, or nothing."""
-    if suspicion.kind in ("slowdown", *_FOUND_BY):
+    if suspicion.kind in ("slowdown", "memory", "worker_lost"):
         return suspicion
     hangs = [each for each in find(close) if each.kind in ("deadlock", "unschedulable")]
     for finding in hangs:
@@ -90,8 +89,9 @@ def evidence(
     profile.title = f"job {suspicion.job_id}, {suspicion.kind} at {clock_time(suspicion.since)} UTC"
     profile.problems[:0] = gap_problems(whole, start, end)
     alarm: Alarm | None = suspicion.alarm
-    if kind := _FOUND_BY.get(suspicion.kind):
-        alarm = next((as_alarm(profile, each) for each in find(profile) if each.kind == kind), alarm)
+    if suspicion.kind == "worker_lost":  # the samples know where it was, and whether it had grown
+        deaths = (each for each in memory.find(profile) if "died_at" in each.figures)
+        alarm = next((as_alarm(profile, each) for each in deaths), alarm)
     profile.alarms = [alarm] if alarm else []
     return profile
 

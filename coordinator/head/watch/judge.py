@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from coordinator.findings import find, unschedulable
+from coordinator.findings import memory, unschedulable
 from coordinator.findings.alarm import as_alarm
 from coordinator.head.history.choice import of_job
 from coordinator.head.history.look_back import as_profile
@@ -110,7 +110,7 @@ class Judge:
 
 
 def _growing(profile: ProfileData, job_id: str, now: float) -> list[Suspicion]:
-    found = [each for each in find(profile) if each.kind == "memory_growth" and each.vertex]
+    found = [each for each in memory.find(profile) if each.vertex and "died_at" not in each.figures]
     return [
         Suspicion("memory", job_id, now, Anchor(node_id=each.node_id or ""), as_alarm(profile, each))
         for each in found[:1]

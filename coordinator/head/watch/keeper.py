@@ -16,11 +16,15 @@ from coordinator.head.watch.detector import Anchor
 from coordinator.head.watch.incidents import Incident
 from rayflame_workers.protocol import Problem
 
-_MOST_UNWRITTEN = 30  # stretches
+_MOST_UNWRITTEN = 60  # stretches
 _MOST_UNSAVED = 200  # incidents
 _MOST_INCIDENTS = 1000  # in one answer
 _CHORE_SECONDS = 10.0
 _PRUNE_SECONDS = 60.0
+_SAVE = """
+INSERT OR REPLACE INTO incidents
+VALUES (:id, :cluster, :kind, :started, :ended, :job_id, :message, :profile_id, :anchor)
+"""
 _INCIDENTS = """
 SELECT kind, job_id, started, message, profile_id, anchor,
     CASE WHEN ended IS NULL AND cluster != :cluster
@@ -115,22 +119,12 @@ class Keeper:
 
     def _write(self, stretches: list[Stretch], incidents: list[Incident]) -> None:
         rows = [
-            (
-                i.id,
-                self.store.cluster,
-                i.kind,
-                i.started,
-                i.ended,
-                i.job_id,
-                i.message,
-                i.profile_id,
-                _text(i.anchor),
-            )
-            for i in incidents
+            each.as_json() | {"cluster": self.store.cluster, "anchor": _text(each.anchor)}
+            for each in incidents
         ]
         if rows:
             with self.store.database.writing() as link:
-                link.executemany("INSERT OR REPLACE INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+                link.executemany(_SAVE, rows)
         if stretches:
             self.store.add(stretches)
 

@@ -18,7 +18,8 @@ from rayflame_workers.protocol import SLOT_SECONDS, Work
 from rayflame_workers.ray_private.cluster import Cluster
 from rayflame_workers.ray_private.records import NodeRecord
 
-_LOSSES = ("crashed", "out_of_memory", "node_lost", "preempted")
+_OF_THE_NODE = ("node_lost", "preempted")
+_LOSSES = ("crashed", "out_of_memory", *_OF_THE_NODE)
 _LATELY_SECONDS = 3.0
 
 
@@ -36,13 +37,10 @@ def _last_seen(stretch: Stretch) -> list[Seen]:
         for track, first, size in zip(
             segment.tracks, columns.starts.tolist(), columns.sizes.tolist(), strict=True
         ):
-            if (
-                size
-                and track.work.kind not in ("driver", "ray")
-                and (track.work.task_id or track.work.actor_id)
-            ):
+            work = track.work
+            if size and work.kind not in ("driver", "ray") and (work.task_id or work.actor_id):
                 at = segment.start + max(slots[first : first + size]) * SLOT_SECONDS
-                found.append(Seen(track.work, segment.node_id, at))
+                found.append(Seen(work, segment.node_id, at))
     return found
 
 
@@ -89,20 +87,16 @@ class LossLookout:
             actor = actors.get(work.actor_id or "")
             ending = explain_exit(None, workers.get(key), actor, nodes.get(node_id), jobs.get(work.job_id))
             if ending.cause in _LOSSES:
-                name = (
-                    f"`{work.vertex}`"
-                    if work.label in work.vertex
-                    else f"{work.label[:80]} of `{work.vertex}`"
-                )
-                message = harmless(
-                    f"{name} (pid {work.pid} on node {node_id[:8]}) is lost. {ending.sentence}"
-                )
-                was_busy = at >= self._polled - _LATELY_SECONDS or ending.cause in _LOSSES[2:]
+                was_busy = at >= self._polled - _LATELY_SECONDS or ending.cause in _OF_THE_NODE
                 calls = (work.lease_key,) if work.task_id and was_busy else ()
-                losses.append(
-                    Loss(at if calls else now, key, node_id, work.job_id, ending.cause, message, calls)
-                )
+                who, message = (key, node_id, work.pid, work.job_id), _lost(work, node_id, ending.sentence)
+                losses.append(Loss(at if calls else now, *who, ending.cause, message, calls))
         return losses
+
+
+def _lost(work: Work, node_id: str, why: str) -> str:
+    label = "" if work.label in work.vertex else f"{work.label[:80]} of "
+    return harmless(f"{label}`{work.vertex}` (pid {work.pid} on node {node_id[:8]}) is lost. {why}")
 
 
 class PendingLookout:

@@ -91,6 +91,7 @@ class Stay:
     woke: float = 0.0
     samples: int = 0
     wait: Wait = NO_WAIT
+    is_suspended: bool = False
     work: float = 0.0  # the share of its latest time in which it, or its process, was at work
 
     def move(self, at: float, lines: Counter[Line]) -> None:
@@ -138,15 +139,16 @@ class Routine:
             if len(rhythm.subtasks) < 2:
                 rhythm.subtasks.add(who.subtask)
             stay = self.stays.get(who.key)
+            came = -1.0
             if stay is None or stay.rhythm is not rhythm:
                 line = next(iter(sighting.slots[first]))
                 stay = self.stays[who.key] = Stay(who, rhythm, line, first, first, first, first)
                 if who.task_id and not who.is_helper:
-                    marks[first, rhythm, None] = True
+                    came, marks[first, rhythm, None] = first, True
                     self.began[who.vertex] += 1
             has_woken = sighting.cpu_seconds > _WOKE_SECONDS
             for at, lines in sorted(sighting.slots.items()):
-                is_visit = len(lines) > 1 or stay.line not in lines
+                is_visit = len(lines) > 1 or stay.line not in lines or at == came
                 stay.move(at, lines)
                 for line in lines:
                     marks[at, rhythm, line] = is_visit or marks.get((at, rhythm, line), False)
@@ -154,7 +156,7 @@ class Routine:
             if has_woken and sighting.wait.kind == "sleep" and stay.last - stay.at_line > 2.0:
                 marks[stay.last, rhythm, stay.line] = True
             stay.woke = stay.last if has_woken else stay.woke
-            stay.wait = sighting.wait
+            stay.wait, stay.is_suspended = sighting.wait, sighting.is_suspended
             stay.work = max(sighting.at_work, 3 * sighting.helped_seconds) / max(sighting.seconds, 1e-6)
         for (at, rhythm, mark), is_visit in sorted(marks.items(), key=lambda item: item[0][0]):
             if mark is None:

@@ -16,8 +16,9 @@ from coordinator.head.watch.incidents import Incident, covering
 from coordinator.head.watch.inquiry import BEFORE_SECONDS, confirm, evidence, look_closely
 from coordinator.head.watch.judge import Judge
 from coordinator.report.profile import Profile
+from rayflame_workers.protocol import BATCH_SECONDS, SLOT_SECONDS
 
-_AT_ONCE = 4  # closer looks
+_AT_ONCE = 8  # closer looks
 _DOUBT_SECONDS = (4.0, 300.0)  # after a suspicion that came to nothing, doubling from the first to the second
 _KEPT_SECONDS = BEFORE_SECONDS + 15.0
 
@@ -72,9 +73,10 @@ class Sentry:
             pause = min(2 * self._doubts.get(doubt, (0.0, _DOUBT_SECONDS[0] / 2))[1], _DOUBT_SECONDS[1])
             self._doubts[doubt] = shop.clock() + pause, pause
             return
-        profile = Profile._of(
-            await asyncio.to_thread(evidence, found, list(self.recent), close, shop.epoch())
-        )
+        if close:
+            await self._catch_up(close.stretch.start)
+        data = await asyncio.to_thread(evidence, found, list(self.recent), close, shop.epoch())
+        profile = Profile._of(data)
         await self._library.keep(profile)
         incident = Incident(
             found.kind, found.job_id, found.since, profile.alarms[0].message, profile.id, found.anchor
@@ -85,3 +87,9 @@ class Sentry:
             incident.id, incident.started = warning.id, warning.started
         self.open.append(incident)
         self._report(incident, True)
+
+    async def _catch_up(self, moment: float) -> None:
+        """The watch's own samples of the time before a closer look may still be on their way."""
+        deadline = self._shop.clock() + BATCH_SECONDS
+        while self._judge.detector.now < moment - SLOT_SECONDS and self._shop.clock() < deadline:
+            await asyncio.sleep(0.1)

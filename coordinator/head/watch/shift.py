@@ -17,7 +17,7 @@ from coordinator.head.watch.sentry import Sentry
 from coordinator.request.errors import Unavailable
 from rayflame_workers.protocol import Problem
 
-_SEAL_SECONDS = 1.0
+_SEAL_SECONDS = 0.5
 _REVIEW_SECONDS = 0.25
 _LOOK_SECONDS = 2.0
 _LONGEST_PAUSE_SECONDS = 60.0

@@ -25,7 +25,7 @@ from rayflame_workers.ray_private import names
 
 # Work that holds up a job's steps on purpose.
 _PAUSE_WORDS = re.compile(
-    r"checkpoint|ckpt|snapshot|(^|[_.])(save|upload|download|eval|validat|compil|warm_?up)"
+    r"checkpoint|ckpt|snapshot|(^|[_.])(save|dump|persist|upload|download|eval|validat|compil|warm_?up)"
 )
 _AT_WORK = ON_CPU | WANTS_GIL | DISK_WAIT | STATE_UNKNOWN
 
@@ -65,6 +65,7 @@ class Sighting:
     cpu_seconds: float = 0.0  # of the thread itself
     helped_seconds: float = 0.0  # of its subtask's helpers, and of threads that have no Python frames
     wait: Wait = NO_WAIT  # the latest
+    is_suspended: bool = False  # a coroutine, which never ran
 
 
 class Moment(NamedTuple):
@@ -97,6 +98,7 @@ def sight(profile: ProfileData) -> list[Sighting]:
             sighting.slots[profile.started + slot * SLOT_SECONDS][line] += samples
             sighting.seconds += micros / 1e6
             sighting.at_work += micros / 1e6 * bool(state & _AT_WORK)
+            sighting.is_suspended = bool(state & AWAITING) and not sighting.at_work
             if wait and slot >= latest:
                 sighting.wait, latest = columns.waits[wait], slot
         user, system, _, _, native = times[track.number]

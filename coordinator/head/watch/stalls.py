@@ -53,6 +53,8 @@ def find_stall(routine: Routine, now: float) -> Stall | None:
     if unusual:
         is_stalled = all(now - each.since >= scene.patience(each) for each in unusual)
     else:
+        least = min((scene.innocence(each)[0] for each in ends), default=False)
+        ends = [each for each in ends if scene.innocence(each)[0] == least]  # peers only wait for the others
         ends = [each for each in ends if now - each.since >= scene.patience(each)]
         is_stalled = bool(ends) and not scene.waits_for_something_new()
     if not is_stalled:
@@ -148,12 +150,17 @@ class _Scene:
         stay = stand.stay
         crowd = self._teams[stay.rhythm][stand.key]
         is_relay = stay.wait.kind in ("child", "thread")
-        return stay.line.meets_peers, is_relay, stay.who.kind == "driver", crowd, stand.since
+        meets_peers = stay.line.meets_peers or self._is_a_meeting_place(stand)
+        return meets_peers, is_relay, stay.who.kind == "driver", crowd, stand.since
 
     def _least_patience(self, stand: Stand) -> float:
         stay, team = stand.stay, self._teams[stand.stay.rhythm]
         is_at_work = stay.work >= _AT_WORK
-        if stay.line.is_pause or not stand.has_stopped_beats:
+        # Its name excuses nothing if every step passes there quickly.
+        is_pause = stay.line.is_pause and (not stand.is_usual or stand.key in stay.rhythm.longest)
+        if is_pause and not is_at_work and _moves_data(stay):
+            return WITHOUT_PAST
+        if is_pause or not stand.has_stopped_beats:
             return NEVER if is_at_work else SLOW
         holds_up_peers = team.total() > team[stand.key]
         if stay.line.meets_peers:  # in some collectives, those that wait spin
@@ -172,10 +179,22 @@ class _Scene:
             return QUICK
         return SLOW if self._has_waiters or stay.wait.kind != "sleep" else NEVER
 
+    def _is_a_meeting_place(self, stand: Stand) -> bool:
+        """A call that workers wait for, and that waits within its own actor as it always does."""
+        stay = stand.stay
+        waiters = (each.stay for each in self._halted.values() if _is_worker(each))
+        is_inward = stay.is_suspended or stay.wait.kind in ("lock", "sleep")
+        return stand.is_usual and is_inward and any(stay.who.task_id in each.wait.tasks for each in waiters)
+
     def _is_new(self, stay: Stay) -> bool:
         usual = _usual_lines(stay.rhythm, self._since)
         has_moved = stay.in_function >= self._since - _SAME_TIME_SECONDS
         return has_moved and all(line.function != stay.line.function for line in usual)
+
+
+def _moves_data(stay: Stay) -> bool:
+    """A transfer keeps waking its thread, and a peer that has fallen silent does not."""
+    return stay.wait.kind in ("socket", "pipe", "disk") and stay.last - stay.woke < _SAME_TIME_SECONDS
 
 
 def _is_worker(stand: Stand) -> bool:

@@ -44,6 +44,7 @@ class Watcher:
         self._sentry = Sentry(shop, library, self._report)
         self._orders: Orders | None = None
         self._shift: Shift | None = None
+        self._fault: Problem | None = None
         self._duty: asyncio.Task[None] | None = None
         self._chores: list[asyncio.Task[None]] = []
         self._changing = asyncio.Lock()
@@ -92,7 +93,7 @@ class Watcher:
     async def status(self) -> Json:
         await self._resumed()
         orders, store, oldest = self._orders, self._keeper.store, None
-        problems = [*self._keeper.problems(), self.notifier.problem]
+        problems = [*self._keeper.problems(), self.notifier.problem, self._fault]
         try:
             oldest = (await asyncio.to_thread(store.extent))[0]
         except StoreError as error:
@@ -194,10 +195,12 @@ class Watcher:
                 self._shift = Shift(self._shop, patrol, self._keeper, self._sentry)
                 await self._shift.run()
                 return
-            except ProfilerError:  # such as too many rounds
-                pass
-            except Exception:
-                _logger.exception("The watch's round failed, and is begun again")
+            except Exception as error:
+                if not isinstance(error, ProfilerError):  # as for too many rounds
+                    _logger.exception("The watch's round failed")
+                self._fault = Problem(
+                    "watch_failed", f"The watch's round failed, and is begun again: {error!r}"
+                )
             finally:
                 self._shift = None
             await asyncio.sleep(_RETRY_SECONDS)
@@ -213,7 +216,8 @@ class Watcher:
 
     async def _stand_down(self) -> None:
         await self._end_duty()
-        sentry, self._orders, self.notifier.url, self.notifier.problem = self._sentry, None, "", None
+        sentry, self._orders, self._fault = self._sentry, None, None
+        self.notifier.url, self.notifier.problem = "", None
         for task in (tasks := [*self._chores, *sentry.inquiries.values()]):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

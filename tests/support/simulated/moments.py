@@ -4,7 +4,7 @@ from functools import cache
 from itertools import count
 
 from coordinator.head.watch.sightings import Moment, Sighting, Who, sight
-from rayflame_workers.protocol import BATCH_SECONDS, ON_CPU, SLOT_SECONDS, SampleRequest, Selection
+from rayflame_workers.protocol import AWAITING, BATCH_SECONDS, ON_CPU, SLOT_SECONDS, SampleRequest, Selection
 from tests.support import profiles
 from tests.support.simulated.scripts import Script, ticks_between
 
@@ -35,6 +35,7 @@ def moments(steps, start=1000.0):
                 sighting.slots[slot * SLOT_SECONDS][_line(trace)] += samples
                 sighting.seconds += samples * interval
                 sighting.at_work += samples * interval * (state & ON_CPU)
+                sighting.is_suspended = bool(state & AWAITING)
                 sighting.wait = wait if wait.kind else sighting.wait
             sightings.append(sighting)
         yield Moment(since, until, interval, sightings)

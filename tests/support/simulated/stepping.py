@@ -124,6 +124,20 @@ def _loader_thread_hangs(job, seconds):
     return job.one_stands(seconds, 2, "load", QUEUE, wait=LOCK, beside=[thread])
 
 
+def steps_through_an_actor(job, seconds):
+    """Two ranks meet in calls to the third, an async actor. Then one of them stands in its usual read."""
+
+    def first_waits():
+        call = job.call(2, "Meeting.join")
+        return [job.gets(job.doing(0, 7), call), Doing(0, call, at("Meeting.join"), AWAITING)]
+
+    while job.elapsed < seconds:
+        yield from job.stay(0.1, job.everyone(2, "download", wait=SOCKET)[:3])
+        yield from job.stay(job.rng.uniform(0.1, 0.2), job.everyone(4, "forward")[:3])
+        yield from job.stay(0.1, [job.waiting, *first_waits(), job.doing(1, 4, "forward")])
+    yield FOR_EVER, [job.waiting, *first_waits(), job.doing(1, 2, "download", wait=SOCKET)]
+
+
 # Each takes a job and for how long it hangs. The function to name is `planted`, or else as given.
 HANGS = {
     "a_sleep_inside_a_step": lambda job, s: job.one_stands(s, 2, "load:4", "planted", wait=SLEEP),
@@ -142,6 +156,15 @@ def _checkpoints(job, seconds, *where, wait=NO_WAIT):
     while True:
         yield from job.steps(45)
         yield from job.one_stands(seconds * job.rng.uniform(0.8, 1.2), *where, wait=wait)
+
+
+def _uploads(job):
+    while True:
+        yield from job.steps(45)
+        yield from job.one_stands(0, 8)
+        peers = [job.waiting] if job.in_calls else job.everyone(7, "all_reduce", wait=SOCKET)[:-1]
+        for _ in range(job.rng.randrange(80, 160)):
+            yield from job.stay(0.5, [*peers, job.doing(-1, 8, "upload_checkpoint", wait=SOCKET)])
 
 
 def _then(job, doings):
@@ -187,6 +210,7 @@ HEALTHY = {
     "steps": lambda job: job.steps(FOR_EVER),
     "checkpoints_that_compute": lambda job: _checkpoints(job, 40, 8, "save_checkpoint"),
     "checkpoints_that_wait": lambda job: _checkpoints(job, 12, 8, "save_checkpoint", wait=SLEEP),
+    "checkpoints_that_are_sent_away": _uploads,
     "evaluations_in_a_task": _evaluations,
     "a_long_computation": lambda job: job.stay(FOR_EVER, job.everyone(3, "solve")),
     "a_long_computation_after_the_steps": lambda job: _then(job, lambda: _last_call(job)),

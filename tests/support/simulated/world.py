@@ -161,7 +161,7 @@ class World:
         self.gcs.jobs[job].is_dead, self.gcs.jobs[job].end_time = True, round((EPOCH + self.now) * 1000)
         spared = {self.gcs.actors[each].address.worker_id.hex() for each in detached}
         for actor_id in self.gcs.actors.keys() - set(detached):
-            if actor_id.endswith(job):
+            if actor_id.endswith(job) and self.gcs.actors[actor_id].state != tables.ActorTableData.DEAD:
                 self.end_actor(actor_id, "OWNER_DIED")
         for worker_id, worker in self.gcs.workers.items():
             if worker.is_alive and worker.job_id.hex() == job and worker_id not in spared:

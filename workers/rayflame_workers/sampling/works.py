@@ -74,6 +74,8 @@ class Works:
     def _hints_for(self, root: Process, actor: ActorRecord) -> Hints:
         """The last ones found, since the worker may be gone by its last batch."""
         hints = self._hints.get(actor.actor_id, Hints())
+        if len(self._hints) > _CACHE_ENTRIES:  # under the watch, an agent outlives many trials
+            del self._hints[next(iter(self._hints))]
         with suppress(psutil.Error, OSError):
             if actor.class_name == names.TRAIN_WORKER:
                 rank = _logged_rank(root.pid) if hints.rank is None else hints.rank

@@ -1,0 +1,1 @@
+"""What always-on watching costs, and how well it notices incidents."""
