@@ -35,7 +35,7 @@ def run(gcs_address: str, nodes: int, window: float = 5, waiting: bool = False, 
         setup = {
             "ray": cluster.address,
             "gcs": gcs_address,
-            "batches": simulation.node_batches(nodes, window, waiting),
+            "batches": simulation.plain(simulation.node_batches(nodes, window, waiting)),
             "node_mark": simulation.NODE_MARK,
             "max": round(window / simulation.INTERVAL),
             "trees": code == ROOT,

@@ -36,8 +36,8 @@ def _worker_id(node: str, number: int) -> str:
     return f"{node}{number:08x}".ljust(56, "0")
 
 
-def node_batches(nodes: int, window: float, waiting: bool) -> list[dict]:
-    """The fields of one node's batches. Each sample of each worker is in a random one of the stacks.
+def node_batches(nodes: int, window: float, waiting: bool) -> list[protocol.SampleBatch]:
+    """One node's batches. Each sample of each worker is in a random one of the stacks.
 
     If they are `waiting`, each task waits for the next on its node, but for the last.
     """
@@ -90,15 +90,15 @@ def node_batches(nodes: int, window: float, waiting: bool) -> list[dict]:
             waits=waits if waiting else (),
             row_waits=row_waits.tobytes() if waiting else b"",
         )
-        batches.append(_plain(batch))
+        batches.append(batch)
     return batches
 
 
-def _plain(value):
+def plain(value):
     """By field names, which any version of the protocol can read."""
     if hasattr(value, "_asdict"):
-        return {name: _plain(each) for name, each in value._asdict().items()}
-    return [_plain(each) for each in value] if isinstance(value, list) else value
+        return {name: plain(each) for name, each in value._asdict().items()}
+    return [plain(each) for each in value] if isinstance(value, list) else value
 
 
 def _fill(gcs: Gcs, nodes: int, port: int) -> None:

@@ -22,6 +22,7 @@ _MOST_VERTICES = 20
 _MOST_PENDING = 5
 _PROBLEMS_PER_CAUSE = 3
 _GOOD_OUTCOMES = ("running", "finished", "ended")
+_GLOSSARY = "The words used here are explained in docs/glossary.md, and under Glossary on the page."
 
 
 def summarise(
@@ -52,6 +53,7 @@ def summarise(
         [
             f"Profile {profile.id} of {profile.title}: {size} on {counted(len(profile.nodes), 'node')}",
             *(_sampler_lines(profile) if sampler else []),
+            _GLOSSARY,
         ],
     ]
     return join_sections(sections)

@@ -9,13 +9,14 @@ from __future__ import annotations
 import json
 import zlib
 from base64 import b64encode
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from coordinator.findings import find, verdict
-from coordinator.profile.columns import Array, Columns
+from coordinator.profile.columns import Columns, narrow
 from coordinator.profile.flame import PRUNED_MARK
 from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Vertex
 from coordinator.profile.pairing import paired_frames, paired_vertex
@@ -26,16 +27,30 @@ from coordinator.profile.waits.wording import end_of
 from coordinator.report.dump import Dump, findings_and_opening, whole_report
 from coordinator.report.viewer_findings import Links, described
 from coordinator.report.viewer_gauges import gauge_parts
+from coordinator.report.viewer_outline import Outline
 from coordinator.report.viewer_stacks import Pruner, Stacks
 from coordinator.report.viewer_waits import wait_parts
 from rayflame_workers.protocol import SLOT_SECONDS
 
 MOST_UNPRUNED_FRAMES = 200_000  # in all distinct stacks together
+MOST_LISTED_SUBTASKS = 20_000
 _MIN_SHARE = 0.001
 _ATTEMPT_FIELDS = ("task_id", "number", "pid", "outcome", "explanation", "diagnostics", "started", "ended")
 
 
 def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
+    subtasks = sum(len(vertex.subtasks) for vertex in profile.vertices.values())
+    is_outline = may_prune and subtasks > MOST_LISTED_SUBTASKS
+    parts = profile.derived(_outlined) if is_outline else _parts(profile, may_prune)
+    # Storing a profile can add a problem to it.
+    return _json({**parts, "problems": [problem._asdict() for problem in profile.problems]})
+
+
+def _outlined(profile: ProfileData) -> dict[str, Any]:
+    return _parts(profile, may_prune=True, outline=Outline(profile))
+
+
+def _parts(profile: ProfileData, may_prune: bool, outline: Outline | None = None) -> dict[str, Any]:
     critical = viewed(profile, "critical")
     table = critical.stacks  # with the profile's frames and locations, and some marks after them
     findings = profile.derived(find)
@@ -49,11 +64,17 @@ def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
             made = Pruner(owner, _MIN_SHARE, named, mark=len(table.locations))(made)
         return _packed(made.with_lengths())
 
+    def rows(view: str) -> dict[str, str]:
+        columns = viewed(profile, view).columns
+        columns = replace(columns, rows=columns.rows._replace(wait=waits[columns.rows.wait]))
+        packed = _rows(outline.added_up(columns) if outline else columns)
+        return dict(zip((f"{view}_rows", f"{view}_edges"), packed, strict=True))
+
     frames = [*table.frames, *[PRUNED_MARK] * is_pruned]
     links, nodes, wait_names = Links(profile), _Indexes(), _Indexes({"": 0})
-    waits = np.array([wait_names[end_of(wait)] for wait in profile.columns.waits])
+    waits = narrow([wait_names[end_of(wait)] for wait in profile.columns.waits])
     tracks = sorted(profile.tracks, key=lambda track: track.number)
-    data = {
+    return {
         "id": profile.id,
         "title": profile.title,
         "started": profile.started,
@@ -64,35 +85,28 @@ def viewer_data(profile: ProfileData, may_prune: bool = False) -> bytes:
         "slot_seconds": SLOT_SECONDS,
         "views": VIEWS,
         "pruned": is_pruned and {"min_share": _MIN_SHARE, "mark": PRUNED_MARK.name},
+        "is_outline": bool(outline),
         "verdict": verdict(profile, findings),
         "findings": [described(each, links) for each in findings],
-        "problems": [problem._asdict() for problem in profile.problems],
         **wait_parts(profile, findings, links),
-        "gauges": gauge_parts(profile),
+        "gauges": None if outline else gauge_parts(profile),  # only the tables show them
         "wait_names": list(wait_names),
         "frames": [(frame.name, *frame) for frame in frames],
         "nodes": [_node(node) for node in profile.nodes.values()],
-        "vertices": [_vertex(key, vertex, nodes) for key, vertex in profile.vertices.items()],
+        "vertices": [_vertex(key, vertex, nodes, outline) for key, vertex in profile.vertices.items()],
         "packed": {
             "locations": _packed([*table.locations, *[(len(table.frames), 0)] * is_pruned]),
             "whole_stacks": stacks(profile, ray_frames=True),
             "shown_stacks": stacks(profile),
             "critical_stacks": stacks(critical),
-            **dict(zip(("rows", "edges"), _rows(profile.columns, waits), strict=True)),
-            **dict(zip(("critical_rows", "critical_edges"), _rows(critical.columns, waits), strict=True)),
-            **dict(
-                zip(
-                    ("memory_rows", "memory_edges"),
-                    _rows(viewed(profile, "memory").columns, waits),
-                    strict=True,
-                )
-            ),
+            **rows("full"),
+            **rows("critical"),
+            **rows("memory"),
             "track_nodes": _packed([nodes[track.node_id] for track in tracks]),
             "track_usage": _packed(profile.columns.times, "<f4"),
         },
         "node_ids": list(nodes),
     }
-    return _json(data)
 
 
 def viewer_pairing(profile: ProfileData, baseline: ProfileData) -> bytes:
@@ -124,11 +138,11 @@ class _Indexes(dict[str, int]):
         return self.setdefault(name, len(self))
 
 
-def _rows(columns: Columns, wait_names: Array) -> tuple[str, str]:
+def _rows(columns: Columns) -> tuple[str, str]:
     """With where each track's begin. The page's numbers have 32 bits, so a long row goes in pieces."""
     stack, state, slot, wait, samples, micros = columns.rows
     pieces = (micros.astype(np.int64) >> 31) + 1
-    rows = np.column_stack([stack, state, slot, samples, micros // pieces, wait_names[wait]])
+    rows = np.column_stack([stack, state, slot, samples, micros // pieces, wait])
     rows = np.repeat(rows, pieces, axis=0)
     later = np.ones(len(rows), bool)
     later[np.cumsum(pieces) - pieces] = False
@@ -136,9 +150,14 @@ def _rows(columns: Columns, wait_names: Array) -> tuple[str, str]:
     return _packed(rows), _packed(np.r_[0, np.cumsum(columns.per_track(pieces))])
 
 
-def _vertex(key: str, vertex: Vertex, nodes: _Indexes) -> dict[str, Any]:
-    subtasks = [_subtask(subtask, nodes) for subtask in vertex.subtasks]
-    return {"key": key, "job_id": vertex.job_id, "subtasks": subtasks}
+def _vertex(key: str, vertex: Vertex, nodes: _Indexes, outline: Outline | None) -> dict[str, Any]:
+    return {
+        "key": key,
+        "job_id": vertex.job_id,
+        "size": len(vertex.subtasks),
+        "subtasks": [_subtask(each, nodes) for each in (outline.listed[key] if outline else vertex.subtasks)],
+        "unlisted": outline.unlisted[key][:1].tolist() if outline else [],
+    }
 
 
 def _subtask(subtask: Subtask, nodes: _Indexes) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The examples run as their first lines say."""
+"""The examples run as their first lines say, and print what the manual quotes."""
 
 import os
 import subprocess
@@ -8,6 +8,7 @@ import pytest
 
 import coordinator
 from tests.support.clusters import ROOT
+from tests.support.manual import assert_example
 from tests.support.trees import function_of, samples_in
 
 
@@ -29,14 +30,14 @@ def test_slow_shard(run, tmp_path):
     assert (tmp_path / "slow_shard.html").stat().st_size > 10_000
 
 
-def record(run, folder, script):
-    run("-m", "coordinator", "run", ROOT / "examples" / script)
+def record(run, folder, script, page):
+    assert_example(page, run("-m", "coordinator", "run", ROOT / "examples" / script).stderr)
     (saved,) = folder.glob("*.rayflame")
     return coordinator.load(saved)
 
 
 def test_data_has_a_vertex_per_operator_with_fused_functions_apart(run, tmp_path):
-    profile = record(run, tmp_path, "data_pipeline.py")
+    profile = record(run, tmp_path, "data_pipeline.py", "data.md")
 
     fused, pool = "ReadRange->MapBatches(tokenize)->MapBatches(normalize)", "MapBatches(Model)"
     assert {name for name, vertex in profile.vertices.items() if vertex.kind == "data"} >= {fused, pool}
@@ -50,7 +51,7 @@ def test_data_has_a_vertex_per_operator_with_fused_functions_apart(run, tmp_path
 
 
 def test_the_training_loop_has_its_slow_rank_named(run, tmp_path):
-    profile = record(run, tmp_path, "training_loop.py")
+    profile = record(run, tmp_path, "training_loop.py", "train.md")
 
     finding = profile.findings[0]
     assert (finding.vertex, finding.kind) == ("train_loop", "straggler"), str(profile)

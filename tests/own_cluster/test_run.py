@@ -5,6 +5,7 @@ import sys
 
 import coordinator
 from tests.support.clusters import ROOT, offline_process_environment
+from tests.support.manual import assert_example
 
 
 def test_a_script_that_starts_its_own_cluster(tmp_path):
@@ -12,6 +13,7 @@ def test_a_script_that_starts_its_own_cluster(tmp_path):
     with offline_process_environment() as environment:
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+    assert_example("serve.md", done.stderr)
     (saved,) = tmp_path.glob("*.rayflame")
 
     (blocked,) = [each for each in coordinator.load(saved).findings if each.kind == "blocked_event_loop"]

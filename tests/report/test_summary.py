@@ -31,8 +31,9 @@ def test_the_first_finding_leads_and_the_samplers_figures_are_asked_for():
         "Profile 0000000000000000 of test: 180 samples in 5.0 s on 1 node",
         "  Rate: 20.0 Hz asked, 18.0 Hz achieved. Samplers: outside",
         "  Reads: 180, 2 failed, 3 repaired. Agent CPU: 1.0% of a core per node",
+        "The words used here are explained in docs/glossary.md, and under Glossary on the page.",
     ]
-    assert str(made).endswith("on 1 node")
+    assert "Rate:" not in str(made)
     assert repr(made) == "<Profile 0000000000000000 of test: 1 vertex, 180 samples in 5.0 s>"
 
 

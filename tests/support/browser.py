@@ -1,11 +1,15 @@
 """A real browser for tests and benchmarks. To use the fixtures, import `browser` and `page`."""
 
+import functools
 import os
 import shutil
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
+from tests.support.clusters import wait_for
 from tests.support.needs import missing
 
 BROWSER = os.environ.get("RAYFLAME_TEST_BROWSER", "chromium").strip().lower()
@@ -28,11 +32,22 @@ def _launch_chromium(playwright):
 
 
 def _launch_firefox(playwright):
-    """The system's own, over WebDriver BiDi. Playwright's profile for it has the background services off."""
+    """The system's own, over WebDriver BiDi. It looks up no name, so its services cannot call home."""
     program = shutil.which("firefox-esr") or shutil.which("firefox")
     if program is None:
         missing("Firefox is not on the PATH")
-    return playwright.firefox.launch(channel="moz-firefox", executable_path=program)
+    prefs = {"network.dns.disabled": True, "dom.ipc.processPrelaunch.enabled": False}
+    return playwright.firefox.launch(
+        channel="moz-firefox",
+        executable_path=program,
+        firefox_user_prefs=prefs,
+        downloads_path=_firefox_downloads().name,
+    )
+
+
+@functools.cache
+def _firefox_downloads():
+    return tempfile.TemporaryDirectory(prefix="downloads-")
 
 
 @contextmanager
@@ -63,6 +78,23 @@ def open_page(launched, **options):
         opened.on("console", note_breach)
         yield opened
     assert not faults, "\n".join(faults)
+
+
+def download(control):
+    """Clicks it, and gives the name and the bytes of the file that the browser saves."""
+    if BROWSER == "chromium":
+        with control.page.expect_download() as started:
+            control.click()
+        return started.value.suggested_filename, started.value.path().read_bytes()
+    # Playwright is not told of a download from a script in Firefox. The file is empty until it is whole.
+    folder = Path(_firefox_downloads().name)
+    control.click()
+    (saved,) = wait_for(
+        lambda: [each for each in folder.iterdir() if each.suffix != ".part" and each.stat().st_size]
+    )
+    content = saved.read_bytes()
+    saved.unlink()
+    return saved.name, content
 
 
 # Not for the session: while Playwright runs it holds this thread's event loop, and `asyncio.run` fails.

@@ -69,7 +69,7 @@ export const api = {
   },
   targets: () => get("targets"),
   profiles: async () => (await get("profiles")).profiles,
-  status: (id) => get(profilePath(id)),
+  status: (id) => get(`${profilePath(id)}?details=false`),
   data: (id, fields) => get(`${profilePath(id)}/data?${pairs(fields)}`),
   pairing: (id, baseline) => get(`${profilePath(id)}/pairing?${pairs({ baseline })}`),
   exportUrl: (id, fields) => `api/${exportPath(id, fields)}`,

@@ -72,7 +72,8 @@ export function attemptsTab(selection) {
   return table("Attempts", rows, columns);
 }
 
-function explanation({ explanation: text, diagnostics }) {
+function explanation({ outcome, explanation: text, diagnostics }) {
+  if (outcome === "finished" || outcome === "running") return null;
   const entries = Object.entries(diagnostics).map(([name, value]) => `${name}: ${value}`);
   const raw =
     entries.length > 0 && h("details", h("summary", "What Ray reported"), h("pre", entries.join("\n")));

@@ -5,7 +5,8 @@ import { memo } from "./redraw.js";
 import { weigh } from "./weights.js";
 
 export const restOfVertex = memo((profile, { vertex, subtask }, filter, stacks) => {
-  const tracks = vertex.subtasks.filter((each) => each !== subtask).flatMap((each) => each.tracks);
+  const own = new Set(subtask.tracks);
+  const tracks = vertex.tracks.filter((track) => !own.has(track));
   const weights = weigh(profile, tracks, filter, profile[stacks]);
   return { name: `the rest of ${vertex.key}`, filter, weights };
 });

@@ -17,13 +17,13 @@ const TONES = {
 };
 const unfolded = new Set();
 
-export function firstFew(name, items, draw, heading = null) {
+export function firstFew(name, items, draw, heading = null, few = FIRST_FEW) {
   const open = unfolded.has(name);
   const toggle = () => {
     if (!unfolded.delete(name)) unfolded.add(name);
     redraw();
   };
-  const rest = items.length - FIRST_FEW;
+  const rest = items.length - few;
   const text = open ? "Show fewer" : `Show ${integer(rest)} more`;
   return h(
     "section.card.leads",
@@ -31,7 +31,7 @@ export function firstFew(name, items, draw, heading = null) {
     heading,
     h(
       "ul",
-      (open ? items : items.slice(0, FIRST_FEW)).map((item) => h("li", draw(item))),
+      (open ? items : items.slice(0, few)).map((item) => h("li", draw(item))),
     ),
     rest > 0 && button(text, toggle, { class: "quiet", "aria-expanded": open }),
   );
@@ -53,8 +53,12 @@ function findingRow({ kind, message, place }, isAnswer) {
   return placeLink(place, props, parts, onward);
 }
 
+/** One of each cause comes first, so that one cause on many processes does not hide the others. */
 export function problemList(problems) {
   const row = ({ cause, message }) =>
     h("div.lead", h("span", badge(words(cause), "warn")), h("span", sentence(message)));
-  return problems.length > 0 && h("div.problems", firstFew("Problems", problems, row));
+  const firsts = problems.filter((each) => each === problems.find(({ cause }) => cause === each.cause));
+  const ordered = [...new Set([...firsts, ...problems])];
+  const few = Math.min(firsts.length, FIRST_FEW);
+  return problems.length > 0 && h("div.problems", firstFew("Problems", ordered, row, null, few));
 }

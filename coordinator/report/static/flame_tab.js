@@ -6,7 +6,6 @@ import { h } from "./dom.js";
 import { flameGraph } from "./flame_graph.js";
 import { matcher, micros, percent } from "./format.js";
 import { framePanel } from "./frame_panel.js";
-import { glossaryLink } from "./glossary.js";
 import { memo } from "./redraw.js";
 import { rayFramesOption } from "./sample_controls.js";
 import { buildTree } from "./tree.js";
@@ -57,8 +56,7 @@ export function flameTab(selection) {
 
 function howToRead({ step }) {
   const below = step > 0 ? "what it calls" : "its callers";
-  const text = `Each bar is a function, with ${below} below. Wider means more time. `;
-  return h("p.grow.muted.small.primer", text, glossaryLink({}, "Glossary"));
+  return h("p.grow.muted.small.primer", `Each bar is a function, with ${below} below. Wider means more time.`);
 }
 
 /** Steps through the matching functions, widest first. */

@@ -7,6 +7,7 @@ import { h } from "./dom.js";
 import { count, integer, micros, percent, rangeText, timeOr } from "./format.js";
 import { figures, frameTitle, hotLines } from "./frame_facts.js";
 import { functionRows } from "./functions_tab.js";
+import { outlineNote } from "./outline.js";
 import { memo } from "./redraw.js";
 import { viewTitle } from "./sample_controls.js";
 import { outlierBadges, selectedFrameTimes, subtaskLink, subtaskRows } from "./subtask_rows.js";
@@ -20,11 +21,9 @@ const waitsOf = memo(waitTimes);
 const hottest = memo((rows) => rows.filter((row) => row.self).sort((a, b) => b.self - a.self));
 
 export function framePanel(selection) {
-  const parts = selection.frame ? [selectedFrame, spenders] : [hottestFunctions, sideBySide];
-  return h(
-    "div.panel",
-    parts.map((part) => part(selection)),
-  );
+  const { profile, frame } = selection;
+  const [ofCode, ofSubtasks] = frame ? [selectedFrame, spenders] : [hottestFunctions, sideBySide];
+  return h("div.panel", ofCode(selection), profile.is_outline ? outlineNote(profile) : ofSubtasks(selection));
 }
 
 function selectedFrame(selection) {
@@ -110,7 +109,9 @@ function spenders(selection) {
   return subtaskList(timeOr("Who spends time in it", "Who grows in it"), extent, selection.scope, rows, cells);
 }
 
+/** Only subtasks that run the same code are worth comparing. */
 function sideBySide(selection) {
+  if (!selection.scope.isOneVertex || selection.peers.length < 2) return null;
   const rows = subtaskRows(selection).filter((row) => row.time);
   const { bar, key } = activityChart(selection, rows);
   const cells = (row) => [bar(row), h("span.number", micros(row.time))];

@@ -11,7 +11,7 @@ const OUTLIER_KINDS = ["straggler", "stuck", "memory_growth", "gpu_idle", "died"
 export async function readProfile({ packed, ...data }) {
   const unpack = async ([name, text]) => [name, await unpackNumbers(text)];
   const numbers = Object.fromEntries(await Promise.all(Object.entries(packed).map(unpack)));
-  const { locations, rows } = numbers;
+  const { locations, full_rows: rows } = numbers;
   const tracks = Array.from(numbers.track_nodes, (node, number) => ({ number, node }));
   const framesByName = new Map();
   const frames = data.frames.map(([name, func, file, line, kind]) => {
@@ -23,7 +23,7 @@ export async function readProfile({ packed, ...data }) {
   const profile = {
     ...data,
     rows,
-    edges: numbers.edges,
+    edges: numbers.full_edges,
     framesByName,
     frames: [...framesByName.values()],
     kinds: new Set(frames.map((frame) => frame.kind)),
@@ -82,7 +82,7 @@ function linkUp(vertex, tracks) {
       attempt.key = `${attempt.task_id}:${attempt.number ?? ""}`;
     }
   }
-  vertex.tracks = vertex.subtasks.flatMap((subtask) => subtask.tracks);
+  vertex.tracks = vertex.subtasks.flatMap((subtask) => subtask.tracks).concat(vertex.unlisted.map(asTrack));
 }
 
 function markOutliers({ findings, vertices }) {

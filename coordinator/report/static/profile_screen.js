@@ -10,6 +10,7 @@ import { integer } from "./format.js";
 import { functionsTab } from "./functions_tab.js";
 import { nodesIn } from "./narrowing.js";
 import { nodesTab } from "./nodes_tab.js";
+import { outgrown } from "./outline.js";
 import { profileHeading } from "./profile_heading.js";
 import { limitChips, noSamples, prunedNote, viewChoice, viewNote } from "./sample_controls.js";
 import { scopeList } from "./scope_list.js";
@@ -65,9 +66,11 @@ function workspace(status, profile) {
   const other = otherSource(status);
   const selection = currentSelection(profile, other?.value);
   const tab = TABS.find(({ name }) => name === state.tab) ?? TABS[0];
+  const loadingAll = outgrown(selection, tab);
+  if (loadingAll) return loadingAll;
   const tabLink = (each) => {
     const view = changed({ tab: each === TABS[0] ? null : each.name, sort: null });
-    const size = each.size && h("span.count", integer(each.size(selection)));
+    const size = each.size && !profile.is_outline && h("span.count", integer(each.size(selection)));
     return link(view, { "aria-current": each === tab && "page" }, each.title, size);
   };
   const { missing } = selection.scope;

@@ -3,6 +3,9 @@
 import { change, changed, isOn, link, state } from "./address.js";
 import { h } from "./dom.js";
 import { percent } from "./format.js";
+import { viewed } from "./profile.js";
+import { memo } from "./redraw.js";
+import { rowFilter, timeOf } from "./weights.js";
 import { button, checkbox, chip, empty } from "./widgets.js";
 
 const VIEWS = {
@@ -21,13 +24,21 @@ const VIEWS = {
 
 export const viewTitle = (view) => VIEWS[view][0];
 
-export function viewChoice({ view }) {
+// Most profiles have nothing in these views, and then no button for them.
+const emptyViews = memo((whole) =>
+  ["awaiting", "memory"].filter((name) => !timeOf(viewed(whole, name), whole.tracks, rowFilter(whole, name))),
+);
+
+export function viewChoice({ profile, view }) {
+  const offered = Object.entries(VIEWS).filter(
+    ([name]) => name === view || !emptyViews(profile.sampled).includes(name),
+  );
   const viewButton = ([name, [text, title]]) =>
     button(text, () => change({ view: name === "full" ? null : name }), {
       title,
       "aria-pressed": name === view,
     });
-  return h("span.segmented", { role: "group", "aria-label": "View" }, Object.entries(VIEWS).map(viewButton));
+  return h("span.segmented", { role: "group", "aria-label": "View" }, offered.map(viewButton));
 }
 
 export function limitChips({ profile, scope }) {

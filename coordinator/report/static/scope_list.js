@@ -35,7 +35,7 @@ const subtasksInOrder = memo((sampled, chosen) => {
 
 export function scopeList({ profile, scope, filter }) {
   const rows = verticesByTime(profile, filter).filter(
-    (row) => row.sampled.length || row.vertex === scope.vertex,
+    (row) => row.sampled.length || row.time || row.vertex === scope.vertex,
   );
   const total = sum(rows, (row) => row.time);
   const entry = (vertex, subtask, ...content) => {
@@ -50,9 +50,11 @@ export function scopeList({ profile, scope, filter }) {
     const name = h("strong.clip", { title: vertex.key }, vertex.key);
     const flag =
       hasOutlier && h("span.flag", { role: "img", "aria-label": "has an outlier", title: "Has an outlier" });
+    // An outline does not know how many of the others ran in a range.
+    const size = profile.is_outline ? `${count(vertex.size, "subtask")} in all` : count(sampled.length, "subtask");
     const lines = [
       h("span.spread", h("span.named", name, flag), muted(micros(time))),
-      h("span.spread.small", muted(count(sampled.length, "subtask")), meter(ratio(time, total))),
+      h("span.spread.small", muted(size), meter(ratio(time, total))),
     ];
     const open = vertex === scope.vertex;
     const [subtasks, more] = open

@@ -25,7 +25,8 @@ const findScope = memo((profile, vertexKey, index, attemptKey) => {
   ].find(Boolean);
   const { tracks } = attempt ?? subtask ?? vertex ?? profile;
   const name = subtask ? subtaskName(subtask, attempt) : (vertex?.key ?? "All vertices");
-  return { vertex, subtask, attempt, missing, tracks, name };
+  const isOneVertex = Boolean(vertex) || profile.vertices.length === 1;
+  return { vertex, subtask, attempt, missing, tracks, name, isOneVertex };
 });
 
 function subtaskName({ index, label, actor_id }, attempt) {

@@ -35,7 +35,7 @@ export const subtaskOrder = ({ vertex, index }, scope) => (scope.vertex ? index 
 export function subtaskLink(subtask, scope, attempt) {
   const view = changed({ ...scopeView(subtask.vertex, subtask, attempt), tab: null, sort: null });
   const current = subtask === scope.subtask && attempt === scope.attempt;
-  const vertex = !scope.vertex && subtask.label !== subtask.vertex.key && muted(` ${subtask.vertex.key}`);
+  const vertex = !scope.isOneVertex && subtask.label !== subtask.vertex.key && muted(` ${subtask.vertex.key}`);
   return link(
     view,
     { class: "clip", title: subtask.label, "aria-current": current },

@@ -2,7 +2,13 @@ import pytest
 
 from coordinator.report.exports import html
 from tests.report.page.stand_in import StandIn
-from tests.support.browser import browser, page  # noqa: F401
+from tests.support.browser import launch, page  # noqa: F401
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with launch() as launched:
+        yield launched
 
 
 @pytest.fixture

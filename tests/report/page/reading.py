@@ -32,6 +32,11 @@ def address(page):
     return dict(parse_qsl(urlsplit(page.evaluate("location.href")).fragment))
 
 
+def go_back(page):
+    """Playwright's own waits for a load, which in Firefox does not come when only the fragment changes."""
+    page.evaluate("new Promise((done) => { onhashchange = () => done(); history.back(); })")
+
+
 def open_tab(page, name):
     page.get_by_role("navigation", name="Tabs").get_by_role("link", name=name).click()
 

@@ -1,16 +1,23 @@
 """Holds what the page works out from an address against what the Python API says."""
 
+import json
 import random
 from dataclasses import astuple
+from functools import partial
+from pathlib import Path
 
 import pytest
 
+import coordinator
 from coordinator.profile.select import VIEWS
+from coordinator.report import viewer_data, viewer_outline
+from coordinator.report.exports import html
 from rayflame_workers.protocol import AWAITING
 from tests.report.page import scenes
 from tests.support.profiles import JOB, NODE, batch, frame, node_usage, profile, row, task, track
 
 OTHER_JOB = "02000000"
+SAMPLES = Path(__file__).parents[2] / "samples"
 
 PAGE_FIGURES = """async (address) => {
   const names = ["address", "attempts_tab", "narrowing", "profile", "selection", "tree", "weights"];
@@ -22,13 +29,14 @@ PAGE_FIGURES = """async (address) => {
   const other = address.against === "baseline" ? { profile: baseline, pairing: embedded("pairing") } : null;
   const selection = code.currentSelection(profile, other);
   const { scope, filter, weights, before, peers } = selection;
+  const inSamples = (side) => ({ __proto__: side, weights: { ...weights, micros: weights.samples } });
   const nest = (branch) => ({
     name: branch.frame.name,
     value: branch.samples,
     seconds: branch.micros / 1e6,
     kind: branch.frame.kind,
-    lines: [...code.linesOf(branch)]
-      .map(([at, time]) => [at, weights.isSampled ? time / 50000 : null])
+    lines: [...code.linesOf(weights.isSampled ? { ...branch, sides: [inSamples(branch.sides[0])] } : branch)]
+      .map(([at, samples]) => [at, weights.isSampled ? samples : null])
       .sort((a, b) => a[0] - b[0]),
     ...(before && { baseline_seconds: branch.before / 1e6 }),
     children: branch.children.map(nest).sort((a, b) => (a.name < b.name ? -1 : 1)),
@@ -36,13 +44,14 @@ PAGE_FIGURES = """async (address) => {
   const times = [...code.functionTimes(weights)].map(([f, t]) => [f.name, [t.self / 1e6, t.total / 1e6]]);
   const usage = (of) => [`${of.vertex.key} ${of.index}`, code.usageOf(profile, of.tracks, filter)];
   const load = (node) => [node.node_id, node.usage.flatMap((each) => [each.seconds, each.user, each.idle])];
-  return {
+  // As text, which Playwright passes on many times faster than objects.
+  return JSON.stringify({
     tree: nest(code.buildTree(weights, before, false, null, "root").root),
     functions: Object.fromEntries(times),
     usage: Object.fromEntries(peers.map(usage)),
     attempts: code.attemptRows(selection).map(({ attempt }) => attempt.key).sort(),
     nodes: Object.fromEntries(code.nodesIn(profile, scope, filter).map(load)),
-  };
+  });
 }"""
 
 
@@ -70,8 +79,12 @@ def any_profile(seed, lines):
     return profile(on(NODE, range(12)), on(scenes.OTHER_NODE, range(12, 16)))
 
 
+def on_the_page(page, **address):
+    return json.loads(page.evaluate(PAGE_FIGURES, address))
+
+
 def figures_of(tree, view="full"):
-    """The critical view's samples are rounded milliseconds, and the page weighs lines by time."""
+    """The critical view's samples are milliseconds, rounded for each row, so its lines' are not compared."""
     kept = {
         name: tree[name] for name in ("name", "value", "seconds", "kind", "baseline_seconds") if name in tree
     }
@@ -85,7 +98,7 @@ def agree(page, after, before, vertex=None, view="full", stretch=None):
         after, before = after.between(*stretch), before.between(*stretch)
 
     def shown(**more):
-        return page.evaluate(PAGE_FIGURES, {**address, **more})
+        return on_the_page(page, **address, **more)
 
     alone = shown(against="nothing")
     assert alone["tree"] == figures_of(after.flame(vertex, view=view), view)
@@ -132,11 +145,36 @@ def test_views_ranges_and_comparisons_are_those_of_the_api(page, show):
     for vertex in (None, *after.vertices):
         for stretch in (None, (1.2, 2.1), (3, 60)):
             agree(page, after, before, vertex, stretch=stretch)
-    assert page.evaluate(PAGE_FIGURES, {"ray": 1})["tree"] == figures_of(after.flame(ray_frames=True))
+    assert on_the_page(page, ray=1)["tree"] == figures_of(after.flame(ray_frames=True))
+
+
+def test_the_graphs_of_an_outline_are_those_of_the_api(page, show, monkeypatch):
+    monkeypatch.setattr(viewer_data, "MOST_LISTED_SUBTASKS", 0)
+    monkeypatch.setattr(viewer_outline, "_FIRST_SUBTASKS", 1)
+    monkeypatch.setattr(html, "viewer_data", partial(viewer_data.viewer_data, may_prune=True))
+    after, before = any_profile(1, [9, 10, 11, 30]), any_profile(2, [8, 9, 10, 20])
+    show(after, baseline=before)
+    assert len(on_the_page(page)["usage"]) < sum(len(each.subtasks) for each in after.vertices.values())
+    for view in VIEWS:
+        shown = on_the_page(page, view=view, against="nothing")
+        assert shown["tree"] == figures_of(after.flame(view=view), view)
+    assert on_the_page(page, vertex="load")["tree"] == figures_of(after.diff(before, "load"))
+    part = after.between(1, 3)
+    shown = on_the_page(page, vertex="load", subtask=0, against="rest", **{"from": 1, "to": 3})
+    assert shown["tree"] == figures_of(part.diff_subtask("load", 0))
+
+
+@pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.rayflame")), ids=lambda path: path.name)
+def test_each_saved_sample_is_as_the_api_has_it(page, show, path):
+    saved = coordinator.load(path)
+    show(saved, baseline=saved)
+    for vertex in (None, *saved.vertices):
+        agree(page, saved, saved, vertex)
+    agree(page, saved, saved, stretch=(0, saved.seconds / 2))
 
 
 def test_a_chain_of_waits_is_that_of_the_api(page, show):
     show(scenes.chain(), baseline=scenes.starved())
     agree(page, scenes.chain(), scenes.starved(), view="critical")
-    part = page.evaluate(PAGE_FIGURES, {"view": "critical", "from": 1, "to": 3})["tree"]
+    part = on_the_page(page, **{"view": "critical", "from": 1, "to": 3})["tree"]
     assert part == figures_of(scenes.chain().between(1, 3).flame(view="critical"), "critical")

@@ -24,7 +24,9 @@ def test_names_stay_text_and_the_file_makes_no_request(page, show):
         open_tab(page, tab)
         expect(rows(page, tab)).to_contain_text([MARKUP])
     assert page.evaluate("[window.ran, document.images.length]") == [None, 0]
-    assert [url.rpartition("/")[2] for url in requested if not url.startswith("data:")] == ["profile.html"]
+    assert [
+        url for url in requested if not url.startswith("data:") and not url.endswith("/profile.html")
+    ] == []
 
 
 def test_a_notebook_gets_a_working_viewer_that_cannot_reach_it(page, tmp_path):

@@ -3,7 +3,7 @@ import colorsys
 from playwright.sync_api import expect
 
 from tests.report.page import scenes
-from tests.report.page.reading import address, color_at, expect_focus, graph, press_button, spot
+from tests.report.page.reading import address, color_at, expect_focus, go_back, graph, press_button, spot
 from tests.support.profiles import frame, row, trace
 
 # In `scenes.shards`, row 2 is score (60%) and then parse (40%). Row 3 begins with matmul (55%).
@@ -19,7 +19,7 @@ def test_a_click_zooms_and_the_address_holds_it(page, show):
     graph(page).hover(position=spot(page, 2, 0.1))
     expect(page.get_by_role("tooltip")).to_contain_text("parse")
 
-    page.go_back()
+    go_back(page)
     expect_focus(page, "All vertices")
     graph(page).hover(position=spot(page, 2, 0.2))
     expect(page.get_by_role("tooltip")).to_contain_text("score")

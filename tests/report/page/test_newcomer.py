@@ -6,8 +6,9 @@ import pytest
 from playwright.sync_api import expect
 
 from coordinator.findings import verdict
+from rayflame_workers.protocol import Problem
 from tests.report.page import scenes
-from tests.report.page.reading import expect_focus
+from tests.report.page.reading import expect_focus, press_button
 from tests.support.clusters import ROOT
 from tests.support.profiles import row, trace
 
@@ -34,9 +35,28 @@ def test_where_nothing_is_wrong_the_page_leads_with_the_summarys_verdict(page, s
     expect(page.locator(".answer")).to_have_text(f"Verdict{said}")
 
 
+def test_what_has_nothing_to_say_is_left_out(page, show):
+    parts = page.get_by_role("button", name="Awaiting").or_(page.get_by_role("region", name="Side by side"))
+    for scene, count in [(scenes.shards, 2), (scenes.chain, 0)]:
+        page.goto("about:blank")
+        show(scene())
+        expect_focus(page, "All vertices")
+        expect(parts).to_have_count(count)
+
+
+def test_one_cause_on_many_processes_does_not_hide_another(page, show):
+    show(
+        scenes.nothing(*(Problem("denied", f"Process {n}.") for n in range(4)), Problem("node_lost", "Gone."))
+    )
+    problems = page.get_by_role("region", name="Problems").get_by_role("listitem")
+    expect(problems).to_have_text(["DeniedProcess 0.", "Node lostGone."])
+    press_button(page, "Show 3 more")
+    expect(problems).to_have_count(5)
+
+
 def test_the_glossary_is_the_manuals_and_leads_back_to_the_same_view(page, show):
     show(scenes.shards(), "view=gil")
-    page.get_by_role("link", name="Glossary").first.click()
+    page.get_by_role("link", name="Glossary").click()
     written = re.findall(r"^\| (?!Word )(.+) \| (.+) \|$", (ROOT / "docs" / "glossary.md").read_text(), re.M)
     expect(page.locator("dt, dd")).to_have_text([text for entry in written for text in entry])
     page.get_by_role("link", name="Go back").click()

@@ -20,7 +20,7 @@ from coordinator.web.server import make_app
 from rayflame_workers.ray_private import auth, session
 from tests.report.page import scenes
 from tests.report.page.reading import expect_focus, press_button
-from tests.support.browser import open_page
+from tests.support.browser import download, open_page
 from tests.support.serving import serving
 
 PREFIX = "/team/rayflame"
@@ -92,9 +92,8 @@ def test_everything_works_behind_a_tls_proxy_with_a_path_prefix(browser, tls, mo
         expect_focus(page, "200 samples")
         assert [cookie["secure"] for cookie in page.context.cookies()] == [True]
         page.get_by_role("button", name="Export").click()
-        with page.expect_download() as download:
-            page.get_by_role("link", name="Folded stacks").click()
-        assert download.value.suggested_filename.startswith(scenes.shards().id)
+        name, _ = download(page.get_by_role("link", name="Folded stacks"))
+        assert name.startswith(scenes.shards().id)
         page.get_by_role("link", name="Thread dump").click()
         expect(page).to_have_url(re.compile("taken="))
         page.reload()

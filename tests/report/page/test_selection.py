@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from coordinator.cli import main
 from rayflame_workers.protocol import AWAITING
 from tests.report.page import scenes
-from tests.report.page.reading import address, expect_focus, graph, open_tab, press_button, rows
+from tests.report.page.reading import address, expect_focus, go_back, graph, open_tab, press_button, rows
 from tests.support.profiles import NODE, batch, call, frame, profile, row, task, trace, track
 
 
@@ -104,7 +104,7 @@ def test_back_undoes_one_search_one_range_or_one_walk(page, show):
         element.press(key)
         element.press(key)
     for left in (["from", "search", "to", "view"], ["search", "view"], ["view"], []):
-        page.go_back()
+        go_back(page)
         assert sorted(address(page)) == left
 
 
@@ -117,5 +117,5 @@ def test_an_exported_file_opens_on_what_was_asked_for(page, tmp_path):
     page.goto(path.as_uri())
     expect_focus(page, "shard: 100%, 9.00 s, 180 samples, 100% in the baseline")
     press_button(page, "Wall time")
-    page.go_back()
+    go_back(page)
     expect_focus(page, ", 180 samples")

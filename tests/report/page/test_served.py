@@ -3,8 +3,18 @@ from playwright.sync_api import expect
 from coordinator.report import viewer_data
 from coordinator.report.exports import FORMATS
 from tests.report.page import scenes
-from tests.report.page.reading import address, expect_focus, graph, open_tab, press_button, spot
+from tests.report.page.reading import (
+    address,
+    expect_focus,
+    go_back,
+    graph,
+    open_tab,
+    press_button,
+    rows,
+    spot,
+)
 from tests.report.page.stand_in import NEW_ID
+from tests.support.browser import download
 from tests.support.profiles import JOB, NODE, batch, call, profile, row, task, trace, track
 
 
@@ -43,7 +53,7 @@ def test_each_target_is_asked_for_by_its_own_field(page, server):
         press_button(page, f"Profile {subject}")
         expect(page.get_by_role("progressbar")).to_be_visible()
         assert server.actions[-1][2] == {**target, "max": 1500, "interval": 0.01, "native": True}
-        page.go_back()
+        go_back(page)
 
 
 def test_through_the_dashboard_everything_is_a_get(page, server):
@@ -86,9 +96,8 @@ def test_earlier_profiles_open_compare_export_and_link_to_the_dashboard(page, se
         "links => links.map(link => link.search.split('&')[0])"
     )
     assert sorted(offered) == sorted(f"?format={name}" for name in FORMATS)
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Folded stacks").click()
-    assert download.value.path().read_bytes() == FORMATS["folded"].render(scenes.shards())
+    _, saved = download(page.get_by_role("link", name="Folded stacks"))
+    assert saved == FORMATS["folded"].render(scenes.shards())
 
 
 def test_a_code_logs_in_once_and_leaves_the_address(page, server):
@@ -142,9 +151,8 @@ def test_the_dump_is_grouped_searched_and_downloaded(page, server):
     page.get_by_role("searchbox").fill("flusher")
     expect(groups).to_contain_text(["main_loop"])
 
-    with page.expect_download() as download:
-        press_button(page, "Download")
-    assert download.value.path().read_text().count("Trainer.step #") == 9
+    _, saved = download(page.get_by_role("button", name="Download"))
+    assert saved.count(b"Trainer.step #") == 9
     assert server.actions == [("POST", "dump", {"task_id": "abc"})]
 
 
@@ -157,7 +165,7 @@ def test_a_dump_is_named_after_its_target_and_found_again_by_back_and_a_reload(p
     expect(page.get_by_role("article")).to_contain_text(["later"])
     page.get_by_role("link", name="Running now").click()
     for text in ("later", "checkpoint"):
-        page.go_back()
+        go_back(page)
         expect(page.get_by_role("article").first).to_contain_text(text)
     page.reload()
     expect(page.get_by_role("article").first).to_contain_text("checkpoint")
@@ -172,9 +180,7 @@ def test_a_dump_is_named_after_its_target_and_found_again_by_back_and_a_reload(p
 def test_an_export_holds_what_is_on_screen_or_says_what_it_lacks(page, server, tmp_path):
     def export(name):
         page.get_by_role("button", name="Export").click()
-        with page.expect_download() as download:
-            page.get_by_role("link", name=name).click()
-        return download.value.path().read_bytes()
+        return download(page.get_by_role("link", name=name))[1]
 
     for twin in ("bef0", "bef1"):
         server.put(scenes.one_task(row(trace(scenes.SHARD, scenes.PARSE), 5)), id=twin)
@@ -206,12 +212,39 @@ def test_a_large_profile_comes_pruned_and_says_so_until_all_is_asked_for(page, s
     expect(page.get_by_role("note")).to_have_count(0)
 
 
+def test_very_many_subtasks_come_as_an_outline_until_another_one_is_asked_for(page, server, monkeypatch):
+    monkeypatch.setattr(viewer_data, "MOST_LISTED_SUBTASKS", 20)
+
+    def rank(index):
+        late = scenes.CHECKPOINT if index == 30 else scenes.BARRIER
+        return track(call(index), *(row(trace(scenes.STEP, late), 10, 0, slot) for slot in range(10)))
+
+    url = server.put(profile(batch(*map(rank, range(40)))))
+    page.goto(url)
+    expect_focus(page, "200.0 s, 4,000 samples")
+    page.get_by_text("Show the line").click()
+    expect_focus(page, "checkpoint (train.py:30): 100%, 5.00 s")
+    expect(page.get_by_role("note")).to_contain_text("This profile has 40 subtasks")
+    assert "whole" not in address(page)
+
+    open_tab(page, "Subtasks")
+    expect(rows(page, "Subtasks")).to_have_count(40)
+    for fragment, focus in [
+        ("vertex=Trainer.step&subtask=25", "#25 Trainer"),
+        (f"node={NODE}", "4,000 samples"),
+    ]:
+        page.goto("about:blank")
+        page.goto(f"{url}&{fragment}")
+        expect_focus(page, focus)
+        expect(page.get_by_role("note").or_(page.get_by_role("alert"))).to_have_count(0)
+
+
 def test_on_a_phone_no_tab_or_button_is_out_of_view(page, server):
     outside = "all => all.filter(e => e.getBoundingClientRect().right > innerWidth).map(e => e.outerHTML)"
     page.set_viewport_size({"width": 360, "height": 740})
     screens = [
         (server.url, "Profile shard"),
-        (server.put(scenes.training()), "Awaiting"),
+        (server.put(scenes.training()), "Critical path"),
         (f"{server.url}#dump=1", "Take another"),
         (f"{server.url}#timeline=1&since=1&until=9&job={JOB}", "Compare with another range"),
     ]

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.report.page import scenes
-from tests.report.page.reading import address, expect_focus, press_button
+from tests.report.page.reading import address, expect_focus, go_back, press_button
 from tests.report.page.scenes import HOUR_START
 from tests.support.profiles import JOB
 
@@ -64,7 +64,7 @@ def test_a_drag_gives_a_profile_of_the_range_and_a_second_one_a_comparison(page,
     assert asked(server) == [("02000000", [600, 1200])]
 
     server.actions.clear()
-    page.go_back()
+    go_back(page)
     press_button(page, "Compare with another range")
     drag(page, JOB, 3000, 3700)
     press_button(page, "Compare the two")

@@ -3,6 +3,7 @@ from playwright.sync_api import expect
 from coordinator.report import queries
 from tests.report.page import scenes
 from tests.report.page.reading import address, expect_focus
+from tests.support.browser import download
 
 
 def boxes(page):
@@ -24,9 +25,8 @@ def test_a_bottleneck_opens_the_critical_view_which_sums_to_the_window(page, ser
     expect(page.get_by_role("status")).to_have_text("No match")
 
     page.get_by_role("button", name="Export").click()
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Folded stacks").click()
-    assert download.value.path().read_bytes() == queries.export(scenes.chain(), "folded", "critical")
+    _, saved = download(page.get_by_role("link", name="Folded stacks"))
+    assert saved == queries.export(scenes.chain(), "folded", "critical")
 
 
 def test_a_frame_names_the_ends_of_its_waits(page, show):
