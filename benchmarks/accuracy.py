@@ -106,6 +106,16 @@ async def split_coroutines(seconds: float) -> None:
     await asyncio.gather(heavy_steps(end), heavy_steps(end), heavy_steps(end), light_steps(end))
 
 
+def down(levels: int) -> int:
+    return levels and down(levels - 1)
+
+
+def quick_recursion(seconds: float) -> None:
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        down(300)
+
+
 def impossible_share(stacks: Iterable[Sequence[str]]) -> float:
     """Of the stacks with a frame of `two_chains`'s callees, the share that cannot have existed."""
     members = {name for chain in CHAINS for name in chain}
@@ -129,13 +139,22 @@ def impossible_percent(stacks: Iterable[Sequence[str]]) -> float:
     return 100 * impossible_share(stacks)
 
 
-WORKLOADS = {each.__name__: each for each in (two_chains, two_quick_chains, split_calls, split_coroutines)}
+def rootless_percent(stacks: Sequence[Sequence[str]]) -> float:
+    return 100 * sum("quick_recursion" not in stack for stack in stacks) / len(stacks)
+
+
+WORKLOADS = {
+    each.__name__: each
+    for each in (two_chains, two_quick_chains, split_calls, split_coroutines, quick_recursion)
+}
 SCORES = {  # a workload's measure, its score, the unit and the target
     "two_chains": ("Impossible stacks, calls of 10 us", impossible_percent, "%", 0.1),
     "two_quick_chains": ("Impossible stacks, calls of 1 us", impossible_percent, "%", 1),
     "split_calls": ("Error of a 75:25 split in calls", split_error_points, "points", 3),
     "split_coroutines": ("Error of a 75:25 split in coroutines", split_error_points, "points", 3),
 }
+# Of the reader alone, since a peer leaves out what it could not read.
+LOSSES = {"quick_recursion": ("Unreadable, in a quick recursion", rootless_percent, "%", 0.5)}
 
 
 def sample(python: str, workload: str, count: int) -> list[list[str]]:
@@ -182,7 +201,7 @@ def main() -> int:
     met = True
     for python in options.pythons:
         print(python)
-        for workload, (measure, score, unit, most) in SCORES.items():
+        for workload, (measure, score, unit, most) in (SCORES | LOSSES).items():
             value = score(sample(python, workload, options.samples))
             verdict = "met" if value <= most else "MISSED"
             print(f"  {measure:<40} {value:6.2f} {unit:<7} {verdict} (at most {most})")

@@ -18,9 +18,9 @@ from rayflame_workers.attribution.traces import NOT_READ
 from tests.support.clusters import local_cluster
 from tests.support.faults import own_process
 
-OUR_SECONDS = 6
-PEER_SECONDS = 2.5
-CROWD = 64
+OUR_SECONDS = 10
+PEER_SECONDS = 3
+CROWD, WATCHED = 64, 16
 WORKLOADS = {
     "torch": lambda: workloads.running("training"),
     "data": workloads.ray_data,
@@ -67,6 +67,8 @@ def measure(pids: Sequence[int], turns: int) -> dict[str, float]:
     for _ in range(turns):
         ours, profile = our_cost(len(pids))
         turn = {"rayflame": ours, "lost": lost_percent(profile, pids), "stacks": len(profile.stacks.stacks)}
+        (node,) = profile.nodes.values()
+        turn |= {"agent": node.effort.cpu_seconds * 1e6 / (node.effort.ticks * len(pids)), "rate": node.rate}
         for name in filter(peer.program_of, (peer.NONBLOCKING, peer.AUSTIN)):
             turn[name] = peer.cost(pids, name, PEER_SECONDS)
         for name, value in (turn | bare.cost(pids, PEER_SECONDS)._asdict()).items():
@@ -83,8 +85,11 @@ def on_workers(report: Report, names: Sequence[str], turns: int) -> None:
             coordinator.start(port=0)
             with WORKLOADS[name]() as pids:
                 found = measure(pids, turns)
-        note = f"{found['stacks']:.0f} stacks, {found['moved_share']:.0%} of samples after a move"
+        note = "{rate:.0f} Hz, {stacks:.0f} stacks, {moved_share:.0%} of samples after a move".format_map(
+            found
+        )
         report.figure(f"{name}: rayflame", found["rayflame"], "us", note=note)
+        report.figure("  the agent alone", found["agent"], "us")
         report_peers(report, found)
         ratios[name] = found["rayflame"] / found[peer.NONBLOCKING]
         report.figure(f"  rayflame / {peer.NONBLOCKING}", ratios[name], most=0.35)
@@ -128,6 +133,11 @@ def plain(report: Report) -> None:
         report_peers(report, found)
 
 
+def agent_cores(profile: coordinator.Profile) -> float:
+    (node,) = profile.nodes.values()
+    return node.effort.cpu_seconds / node.effort.seconds
+
+
 def crowd(report: Report) -> None:
     """A default request. With few cores, not every worker runs between any two samples."""
     with local_cluster(nodes=1, env=_ENVIRONMENT):
@@ -135,17 +145,30 @@ def crowd(report: Report) -> None:
         with workloads.running("compiler_walk", CROWD):
             micros, profile = our_cost(CROWD, 200)
     (node,) = profile.nodes.values()
-    cores, note = (
-        node.effort.cpu_seconds / node.effort.seconds,
-        f"{micros:.0f} us a sample, {node.rate:.1f} Hz",
-    )
+    cores, note = agent_cores(profile), f"{micros:.0f} us a sample, {node.rate:.1f} Hz"
     report.figure(f"Agent CPU with {CROWD} busy workers, at the default rate", cores, "cores", 0.5, note)
     lowered = sum(problem.cause == "rate_lowered" for problem in profile.problems)
     report.figure("  reports of a lowered rate", lowered, most=0)
 
 
+def watched(report: Report) -> None:
+    """What `watch` asks of an agent."""
+    with local_cluster(nodes=1, env=_ENVIRONMENT):
+        coordinator.start(port=0)
+        with workloads.running("compiler_walk", WATCHED):
+            micros, profile = our_cost(WATCHED, 150, 0.1)
+    note = f"{micros:.0f} us a sample with the coordinator's"
+    report.figure(
+        f"Agent CPU per busy worker, of {WATCHED} at 10 Hz",
+        100 * agent_cores(profile) / WATCHED,
+        "%",
+        0.5,
+        note,
+    )
+
+
 def main() -> int:
-    parts = [*WORKLOADS, "plain", "crowd"]
+    parts = [*WORKLOADS, "plain", "crowd", "watched"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"any of {', '.join(parts)}")
     parser.add_argument("--turns", type=int, default=3)
@@ -157,7 +180,7 @@ def main() -> int:
         if not peer.program_of(name):
             print(f"{name} is not installed, and is left out.")
     on_workers(report, [name for name in chosen if name in WORKLOADS], options.turns)
-    for part in (plain, crowd):
+    for part in (plain, crowd, watched):
         if part.__name__ in chosen:
             part(report)
     return report.exit_code

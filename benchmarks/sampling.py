@@ -25,7 +25,7 @@ from tests.support.faults import own_process
 
 WORKERS = 16
 INTERVAL = 1 / peer.RATE
-SHORT_TURNS = 400
+SHORT_TURNS = 300
 SHORT_TURN_SECONDS = 0.1
 
 
@@ -96,7 +96,7 @@ def slowdown(report: Report) -> None:
     rate = len(stacks_of(recording.profile, "Worker.count")) / (SHORT_TURNS * SHORT_TURN_SECONDS)
     report.figure("  the rate of sampling in those turns", rate, "Hz")
     for mode in (peer.PY_SPY, peer.NONBLOCKING):
-        compare(mode, 6, 0.5, partial(peer.spying, [pid], mode))
+        compare(mode, 4, 0.5, partial(peer.spying, [pid], mode))
     pin([psutil.Process(), *psutil.Process().children(recursive=True)], cores)
 
 

@@ -188,7 +188,7 @@ def cost(report: Report) -> None:
         for blocker, seconds in zip(blockers, lengths, strict=True)
         for actor in (blocker, awaiter)
     ]
-    agent_cores(1)
+    coordinator.profile_cluster(100, INTERVAL)
     (record,) = own_actors("Agent")
     agent = ray.get_actor(record.name, NAMESPACE)
     per_tick: dict[bool, list[float]] = {True: [], False: []}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import queue
 import random
@@ -53,6 +54,7 @@ class Agent:
         self._is_verified = False
         self._rounds: dict[str, Round] = {}
         self._ended_early: set[str] = set()
+        gc.freeze()  # or each full collection would hold up the ticks to go through all of Ray
         sys.setswitchinterval(0.001)  # packing a batch must not make a tick late
         threading.Thread(target=survey.run, args=[self._sampler.largest_budget], daemon=True).start()
         threading.Thread(target=loop.run, daemon=True).start()

@@ -95,23 +95,23 @@ def test_an_exec_during_a_read(play, attach, python):
     assert len(attach(target.pid).read()) == 1 + len(reports[0][1])
 
 
-def test_an_interpreter_that_is_not_initialised_has_no_threads(launch, attach):
-    library = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
-    if ".so" not in library.suffixes or not library.exists():
-        pytest.skip("this Python has no shared library")
+@pytest.fixture
+def library():
+    """This Python's own, since the builds of the other versions have none."""
+    path = Path(sysconfig.get_config_var("LIBDIR"), sysconfig.get_config_var("INSTSONAME"))
+    return path if ".so" in path.suffixes and path.exists() else missing("this Python has no shared library")
+
+
+def test_an_interpreter_that_is_not_initialised_has_no_threads(launch, attach, library):
     reader = attach(start_cat(launch, env=os.environ | {"LD_PRELOAD": str(library)}).pid)
     assert reader.version == sys.version_info[:3]
     assert reader.read() == []
     assert reader.task_handles() == []
 
 
-def test_a_python_that_is_upgraded_under_its_process(launch, attach, python, tmp_path):
-    where = "import sysconfig as s; print(*s.get_config_vars('LIBDIR', 'INSTSONAME'), sep='/', end='')"
-    library = Path(run_with_reader(python, where))
-    if ".so" not in library.suffixes or not library.exists():
-        pytest.skip("this Python has no shared library")
+def test_a_python_that_is_upgraded_under_its_process(launch, attach, library, tmp_path):
     copy = shutil.copy(library, tmp_path)
-    target = launch([python, SCENES, "variety"], env=os.environ | {"LD_PRELOAD": copy})
+    target = launch([sys.executable, SCENES, "variety"], env=os.environ | {"LD_PRELOAD": copy})
     expected = target.report()
     os.unlink(copy)
     Path(copy).write_text("another release")

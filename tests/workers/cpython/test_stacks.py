@@ -1,5 +1,6 @@
 """Stacks, against each target's own view of them."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,9 +44,10 @@ def test_a_quick_deep_recursion_is_read_from_its_root(play, python, depth):
     _, reader, _ = play(python, "plunging", str(depth))
     stacks = [names_of(thread.stack) for thread in samples_while_running(reader, 200)]
     whole = [names for names in stacks if names[:2] == ["<module>", "plunging"] and len(names) <= depth + 3]
-    assert len(whole) >= 180
+    # 3.10 has no chunks. Its frames are freed faster than they can be copied one by one.
+    assert len(whole) >= (180 if reader.version >= (3, 11) else 20)
     assert len(stacks) - len(whole) - stacks.count([]) <= 1  # the rest are unreadable, and not wrong
-    assert max(map(len, whole)) > depth * 2 / 3
+    assert max(map(len, whole)) > (depth * 2 / 3 if reader.version >= (3, 11) else 3)
 
 
 def test_a_generator_can_be_the_root(play, python):
@@ -109,6 +111,14 @@ def test_a_stack_that_returns_is_the_same_object(play, python):
         stacks.append(main_thread(reader).stack)
         target.proceed()
     assert stacks[0] is stacks[1]
+
+
+def test_equal_stacks_of_two_processes_are_one_object(play):
+    readers = [play(sys.executable, "variety")[1] for _ in range(2)]
+    for reader in readers:
+        reader.read()
+    one, other = map(by_name, readers)
+    assert one["plain"].stack is other["plain"].stack is not other["generators"].stack
 
 
 def test_stacks_stay_true_when_the_caches_overflow(play, python, monkeypatch):

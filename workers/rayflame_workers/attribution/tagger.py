@@ -12,7 +12,6 @@ import threading
 import ray
 
 from rayflame_workers.cpython import Memory, ProcessReader, ReadError, Thread, Unsupported
-from rayflame_workers.cpython.memory import span
 from rayflame_workers.ray_private.core_layout import (
     ID_BYTES,
     MODULE_ENTRY_BYTES,
@@ -98,8 +97,8 @@ class ThreadCalls:
         """An id and some texts, mostly in one system call."""
         # The next page may be unmapped, so go there only if the text does.
         sizes = [min(_PAGE_BYTES - address % _PAGE_BYTES, _USUAL_TEXT_BYTES) for address in addresses]
-        spans = span(id_at, ID_BYTES) + b"".join(map(span, addresses, sizes))
-        data, start, texts = self._memory.gather(spans, ID_BYTES + sum(sizes)), ID_BYTES, []
+        data = self._memory.gather_each([id_at, *addresses], [ID_BYTES, *sizes])
+        start, texts = ID_BYTES, []
         for address, size in zip(addresses, sizes, strict=True):
             text, ended, _ = data[start : start + size].partition(b"\0")
             if not ended:

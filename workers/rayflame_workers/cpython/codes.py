@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
 from .errors import ReadError
 from .layout import OBJECT_SIZE, OBJECT_TYPE, Record
 from .lines import line_at
-from .memory import Witness
+from .memory import Witness, holds
 from .objects import Objects
-from .samples import Code
+from .samples import Code, Stack
+from .stacks import shared_frame, stack_of
 
 _RESUMABLE = 0x20 | 0x80 | 0x200  # generator, coroutine, asynchronous generator
 _VARIABLES_310 = (72, 88, 80)  # the names of plain ones, of cells and of captured ones
@@ -53,21 +52,20 @@ class Site:
     address: int  # of the code
     instruction: int
     frame: tuple[Code, int] | None  # None for one that Python would not show
-    callees: tuple[int, ...] = ()  # the addresses of the code that it is known to call
+    key: bytes  # equal for equal frames, in any process
+    callees: dict[int, RemoteCode]  # the code that it is known to call, by a frame's code field
     callable_slot: int | None = None  # see `Callees`
+    delegates: bool | None = None  # see `Awaits`
 
 
-_frame_of, _code_of, _spans_of, _contents_of = map(attrgetter, ("frame", "code", "spans", "contents"))
+_code_of, _spans_of, _contents_of = map(attrgetter, ("code", "spans", "contents"))
 
 
-def frames_at(sites: Iterable[Site]) -> tuple[tuple[Code, int], ...]:
-    return tuple(filter(None, map(_frame_of, sites)))
+_key_of, _frame_of = attrgetter("key"), attrgetter("frame")
 
 
-@lru_cache(maxsize=2**14)
-def _shared_frame(code: Code, line: int) -> tuple[Code, int]:
-    """Stacks of different processes are compared much faster if their equal frames are one object."""
-    return code, line
+def stack_at(sites: list[Site], repaired: bool) -> Stack:
+    return stack_of(map(_key_of, sites), map(_frame_of, sites), repaired)
 
 
 class Codes:
@@ -94,12 +92,17 @@ class Codes:
         if known and self.is_current(known):
             return known
         if len(self.known) >= _MAX_CODES or self._table_bytes > _MAX_LINE_TABLE_BYTES:
-            self.known.clear()
-            self._modules.clear()
-            self._table_bytes = 0
+            self.forget()
         code = self.known[address] = self._read(address, module_globals, reused=known is not None)
         self._table_bytes += len(code.line_table)
         return code
+
+    def forget(self) -> None:
+        for code in self.known.values():
+            code.sites.clear()  # through them, code that is still in use would keep all the rest
+        self.known.clear()
+        self._modules.clear()
+        self._table_bytes = 0
 
     def last_seen_at(self, address: int) -> Code | None:
         """Unchecked, so only for the frames of a stack that has just been read."""
@@ -132,7 +135,7 @@ class Codes:
         return [self._objects.memory.pointer(address + offset) for offset in offsets]
 
     def is_current(self, code: RemoteCode) -> bool:
-        if not (code.stale or Witness(code.spans, code.contents).holds(self._objects.memory)):
+        if not (code.stale or holds(self._objects.memory, code.spans, code.contents)):
             _discard(code)
         return not code.stale
 
@@ -140,10 +143,8 @@ class Codes:
         """Whether the code of each is still the one that we know. If not, `site` reads it anew."""
         self.checks += 1
         codes = set(map(_code_of, sites))
-        contents = b"".join(map(_contents_of, codes))
-        with suppress(ReadError):
-            if self._objects.memory.gather(b"".join(map(_spans_of, codes)), len(contents)) == contents:
-                return True
+        if holds(self._objects.memory, b"".join(map(_spans_of, codes)), b"".join(map(_contents_of, codes))):
+            return True
         for code in codes:
             self.is_current(code)
         return False
@@ -159,12 +160,13 @@ class Codes:
         if offset is None:
             _discard(code)
             raise ReadError(f"a frame of {code.code.name} is outside its code")
-        frame, first_line = None, code.code.first_line
+        first_line = code.code.first_line
+        frame, key = None, b""
         if offset >= code.prologue:
-            frame = _shared_frame(
+            frame, key = shared_frame(
                 code.code, line_at(code.line_table, minor, first_line, offset) or first_line
             )
-        site = code.sites[instruction] = Site(code, address, instruction, frame)
+        site = code.sites[instruction] = Site(code, address, instruction, frame, key, {})
         return site
 
     def _read(self, address: int, module_globals: int, reused: bool) -> RemoteCode:

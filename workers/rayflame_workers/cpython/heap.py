@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import TypeVar
 
 from .awaits import Awaits
-from .codes import Codes
+from .codes import Codes, Variables
 from .errors import ReadError
 from .layout import OBJECT_SIZE, OBJECT_TYPE
-from .memory import SPAN, Memory, Witness, span
+from .memory import SPAN, Memory, Witness
 from .objects import Objects
 from .runtime import Runtime
 from .samples import Code
@@ -41,15 +42,15 @@ _TAGGED_INT = 3
 class _Recorder(Memory):
     def __init__(self, memory: Memory) -> None:
         self._fd, self.pid, self._memory = -1, memory.pid, memory
-        self.seen: dict[bytes, bytes] | None = None  # by span, while a witness is being made
+        self.seen: dict[tuple[int, int], bytes] | None = None  # by span, while a witness is being made
 
     def read(self, address: int, size: int) -> bytes:
         if self.seen is None:
             return self._memory.read(address, size)
-        where = span(address, size)
-        if where not in self.seen:
-            self.seen[where] = self._memory.read(address, size)
-        return self.seen[where]
+        data = self.seen.get((address, size))
+        if data is None:
+            data = self.seen[address, size] = self._memory.read(address, size)
+        return data
 
     def gather(self, spans: bytes, size: int) -> bytes:
         """Not noted: what is read in bulk is immutable, and is reached through what is noted."""
@@ -85,10 +86,10 @@ class Heap:
     def witnessed(self, read: Callable[[], _T]) -> tuple[_T, Witness]:
         """A nested call keeps its bytes to itself."""
         recorder = self._recorder
-        seen: dict[bytes, bytes] = {}
+        seen: dict[tuple[int, int], bytes] = {}
         outer, recorder.seen = recorder.seen, seen
         try:
-            return read(), Witness(b"".join(seen), b"".join(seen.values()))
+            return read(), Witness(b"".join(starmap(SPAN.pack, seen)), b"".join(seen.values()))
         finally:
             recorder.seen = outer
 
@@ -122,14 +123,16 @@ class Heap:
 
 
 class _Frame(Value):
-    __slots__ = ("_code", "_heap", "address")
+    __slots__ = ("_code", "_heap", "_variables", "address")
 
     def __init__(self, heap: Heap, address: int, code: int) -> None:
         self._heap, self.address, self._code = heap, address, code
+        self._variables: Variables | None = None
 
     def __getitem__(self, name: str) -> Value:
         heap = self._heap
-        slot = heap.codes.variables(self._code).slots.get(name)
+        self._variables = self._variables or heap.codes.variables(self._code)
+        slot = self._variables.slots.get(name)
         if slot is None:
             return NOTHING
         return heap.variable(heap.memory.pointer(self.address + heap.layout.frame_locals + 8 * slot))

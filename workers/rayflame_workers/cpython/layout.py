@@ -210,9 +210,9 @@ class Record:
                 raise Unsupported(f"the interpreter describes overlapping fields: {ordered}")
             codes += f"{offset - struct.calcsize(codes)}x{code}"
         self.size = struct.calcsize(codes)
-        # A hot loop calls these two itself.
-        self.unpack = struct.Struct(codes).unpack_from
-        self.reorder: Callable[[tuple[int, ...]], tuple[int, ...]] = itemgetter(*map(ordered.index, fields))
-
-    def at(self, data: bytes | memoryview, offset: int = 0) -> tuple[int, ...]:
-        return self.reorder(self.unpack(data, offset))
+        unpack = struct.Struct(codes).unpack_from
+        reorder = itemgetter(*map(ordered.index, fields))
+        # Takes bytes and an offset. It is no method, since a hot loop cannot afford the call.
+        self.at: Callable[..., tuple[int, ...]] = (
+            unpack if list(fields) == ordered else lambda data, offset=0: reorder(unpack(data, offset))
+        )

@@ -11,7 +11,8 @@ import ctypes
 import os
 import struct
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -22,8 +23,19 @@ SPAN = struct.Struct("QQ")
 
 _MAX_READ_BYTES = 1 << 24
 _MAX_BATCH_SPANS = 1024
-_MAX_BATCH_BYTES = 1 << 16
+_MAX_BATCH_BYTES = 1 << 17
 _read_batch = getattr(ctypes.CDLL(None), "process_vm_readv", None) if sys.platform == "linux" else None
+
+
+class _Scratch(threading.local):
+    """Where batches arrive. One for all processes stays in the CPU's cache."""
+
+    def __init__(self) -> None:
+        view = memoryview(bytearray(_MAX_BATCH_BYTES))
+        self.buffer = view, SPAN.pack(ctypes.addressof(ctypes.c_char.from_buffer(view)), len(view))
+
+
+_scratch = _Scratch()
 
 
 @contextmanager
@@ -49,9 +61,6 @@ class Memory:
         with proc_errors(pid):
             self._fd = os.open(f"/proc/{pid}/mem", os.O_RDONLY) if lent is None else lent
         self._read_batch = _read_batch if lent is None else None  # which checks our own rights each time
-        self._batch = memoryview(bytearray(_MAX_BATCH_BYTES))
-        start = ctypes.addressof(ctypes.c_char.from_buffer(self._batch))
-        self._batch_span = SPAN.pack(start, _MAX_BATCH_BYTES)
 
     def read(self, address: int, size: int) -> bytes:
         """Exactly `size` bytes."""
@@ -73,15 +82,23 @@ class Memory:
     def pointers(self, address: int, count: int) -> list[int]:
         return memoryview(self.read(address, 8 * count)).cast("Q").tolist()
 
+    def gather_each(self, addresses: Iterable[int], sizes: Sequence[int]) -> bytes:
+        try:
+            spans = b"".join(map(SPAN.pack, addresses, sizes))
+        except struct.error:
+            raise ReadError("implausible address") from None
+        return self.gather(spans, sum(sizes))
+
     def gather(self, spans: bytes, size: int) -> bytes:
-        """The contents of packed spans, whose sizes add up to `size`. For one thread at a time."""
+        """The contents of packed spans, whose sizes add up to `size`."""
         count = len(spans) // SPAN.size
         if count > _MAX_BATCH_SPANS:
             head = spans[: _MAX_BATCH_SPANS * SPAN.size]
             data = self.gather(head, sum(memoryview(head).cast("Q")[1::2]))
             return data + self.gather(spans[len(head) :], size - len(data))
-        if self._read_batch and self._read_batch(self.pid, self._batch_span, 1, spans, count, 0) == size:
-            return self._batch[:size].tobytes()
+        view, view_span = _scratch.buffer
+        if self._read_batch and self._read_batch(self.pid, view_span, 1, spans, count, 0) == size:
+            return view[:size].tobytes()
         # Too large, forbidden by seccomp or partly unmapped. Single reads either work or say why not.
         return b"".join([self.read(*span) for span in SPAN.iter_unpack(spans)])
 
@@ -114,8 +131,11 @@ class Witness(NamedTuple):
         return Witness(self.spans + other.spans, self.contents + other.contents)
 
     def holds(self, memory: Memory) -> bool:
-        spans, contents = self
-        try:
-            return memory.gather(spans, len(contents)) == contents
-        except ReadError:
-            return False
+        return holds(memory, *self)
+
+
+def holds(memory: Memory, spans: bytes, contents: bytes) -> bool:
+    try:
+        return memory.gather(spans, len(contents)) == contents
+    except ReadError:
+        return False

@@ -39,7 +39,7 @@ _MAX_LOOKS = 8
 _QUIET_NS = 2_000_000
 _QUIET_SECONDS = 0.045
 _MAX_CLOCK_LAG_NS = 10_000_000
-_READS_PER_ROUTINE_LOOK = 16
+_READS_PER_ROUTINE_LOOK = 16  # the next two are multiples of it
 _READS_PER_NAME = 64
 _READS_PER_ROLL_CALL = 256
 _NAME_ATTEMPTS = 4
@@ -114,6 +114,7 @@ class ProcessReader:
     def close(self) -> None:
         for tracker in self._trackers.values():
             tracker.clock.close()
+        self._codes.forget()
         self.memory.close()
 
     def _sample(self) -> None:
@@ -121,14 +122,13 @@ class ProcessReader:
             return
         holder, locked, switches = _GIL.unpack(self.memory.read(self._gil.start, _GIL.size))
         handovers = switches - self._switches if self._switches >= 0 else -1
-        due = dict(self._awake) if handovers in (0, 1) else dict.fromkeys(self._trackers.values())
+        due = (self._awake if handovers in (0, 1) else dict.fromkeys(self._trackers.values())).copy()
         first = self._trackers.get(holder)
-        for tracker in (first, self._trackers.get(self._holder)):
-            if tracker:
-                due[tracker] = None
+        if holder != self._holder and (previous := self._trackers.get(self._holder)):
+            due[previous] = None
         self._holder, self._owner, self._switches = holder, holder if locked > 0 else 0, switches
         if first:  # while what we know of the GIL is fresh
-            del due[first]
+            due.pop(first, None)
             if self._owner:
                 self._collector.look()
             self._look_at(first)
@@ -139,8 +139,10 @@ class ProcessReader:
             self._look_at(tracker)
         if time.monotonic() >= self._clock_due:
             self._update_cpu()
-        self._look_around()
-        if handovers or self._roster_is_due or holder not in self._trackers:
+        self._reads += 1
+        if self._unexplained_ns >= _CPU_NS_PER_LOOK or not self._reads % _READS_PER_ROUTINE_LOOK:
+            self._look_around()
+        if self._roster_is_due or not first or (handovers and self._roster.has_changed()):
             self._admit_newcomers()
 
     def _find_gil(self) -> bool:
@@ -158,14 +160,13 @@ class ProcessReader:
         except OSError:
             return  # an exit shows at the next read of memory
         unexplained_ns, self.cpu_ns = cpu_ns - self.cpu_ns, cpu_ns
-        self._unexplained_ns += unexplained_ns
+        self._unexplained_ns = max(self._unexplained_ns + unexplained_ns, -_MAX_CLOCK_LAG_NS)
         if unexplained_ns < _QUIET_NS:
             self._clock_due = time.monotonic() + _QUIET_SECONDS
 
     def _look_around(self) -> None:
         """Finds parked threads that run without the GIL, and names that have changed."""
-        self._reads += 1
-        unexplained_ns = min(max(self._unexplained_ns, -_MAX_CLOCK_LAG_NS), _MAX_LOOKS * _CPU_NS_PER_LOOK)
+        unexplained_ns = min(self._unexplained_ns, _MAX_LOOKS * _CPU_NS_PER_LOOK)
         looks = max(unexplained_ns // _CPU_NS_PER_LOOK, 0)
         self._unexplained_ns = unexplained_ns - looks * _CPU_NS_PER_LOOK
         if self._reads % _READS_PER_ROUTINE_LOOK == 0:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from .codes import Site, frames_at
+from .codes import Site, stack_at
 
 _MAX_ENTRIES = 2048
 _STREAK_TO_TRUST = 12
@@ -25,22 +25,20 @@ class Resumers:
         self._of_generator: dict[tuple[int, int, int], tuple[list[Site], int]] = {}
         self._of_code: dict[int, _Habit] = {}
 
-    def note(self, frame: int, code: int, context: int, callers: list[Site]) -> None:
-        """`callers` may be appended to afterwards."""
-        depth = len(callers)
+    def note(self, frame: int, context: int, sites: list[Site], depth: int) -> None:
+        """The frame at this depth of a stack is a generator's."""
+        code = sites[depth].address
         if len(self._of_generator) >= _MAX_ENTRIES:
             self._of_generator.clear()
-        self._of_generator[frame, code, context] = callers, depth
+        self._of_generator[frame, code, context] = sites, depth
         habit = self._of_code.get(code)
         if habit is None:
             if len(self._of_code) >= _MAX_ENTRIES:
                 self._of_code.clear()
-            habit = self._of_code[code] = _Habit(callers, depth)
-        elif habit.depth != depth or (
-            (usual := habit.sites[:depth]) != callers and frames_at(usual) != frames_at(callers)
-        ):
+            habit = self._of_code[code] = _Habit(sites, depth)
+        elif habit.depth != depth or not _are_alike(habit.sites[:depth], sites[:depth]):
             # One bad read is soon outlived, while code with several callers is soon never trusted.
-            habit = self._of_code[code] = _Habit(callers, depth, 0, min(4 * habit.needed, 1 << 30))
+            habit = self._of_code[code] = _Habit(sites, depth, 0, min(4 * habit.needed, 1 << 30))
         habit.streak += 1
 
     def of_generator(self, frame: int, code: int, context: int) -> list[Site]:
@@ -51,3 +49,7 @@ class Resumers:
         """The callers that this code always has, for tasks too many or too short to be seen twice."""
         habit = self._of_code.get(code)
         return habit.sites[: habit.depth] if habit and habit.streak >= habit.needed else []
+
+
+def _are_alike(some: list[Site], others: list[Site]) -> bool:
+    return some == others or stack_at(some, False) is stack_at(others, False)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from .errors import Gone, ReadError, Unsupported
 from .layout import THREAD_NEXT
-from .memory import Memory
+from .memory import Memory, Witness
 from .objects import Objects
 from .runtime import Runtime
 from .samples import Thread
@@ -39,17 +39,24 @@ class Roster:
         self._shapes = shapes_of(runtime.layout)
         self._tasks = Path(f"/proc/{self._memory.pid}/task")
         self._settled_id = 0  # thread states up to this one have been dealt with
+        self._newest_seen: Witness | None = None  # while no thread state is waiting for its thread
         self._active = 0
         self._outer_tids: dict[int, int] | None = {} if len(_tids(self._tasks.parent)) > 1 else None
         if self._layout.thread_tid is None:
             _pthread_tid_offset()
 
+    def has_changed(self) -> bool:
+        """False if there can be no `newcomers`. This is much cheaper than asking for them."""
+        return not (self._newest_seen and self._newest_seen.holds(self._memory))
+
     def newcomers(self, known: Mapping[int, Thread]) -> list[Entry]:
         """Thread states whose id is not yet known and that have a thread of their own, oldest first."""
+        self._newest_seen, newest = None, self._witness_newest()
         recent = [
             *takewhile(lambda found: self._shapes.state(found[1]).id > self._settled_id, self._listed())
         ]
         if not recent:
+            self._newest_seen = newest
             return []
         main = self._memory.pointer(self._runtime.address + self._layout.runtime_main_thread)
         tids = {thread.tid for thread in known.values()}
@@ -91,6 +98,17 @@ class Roster:
             return objects.text(objects.attribute(thread, "_name")) if thread else ""
         except ReadError:
             return ""
+
+    def _witness_newest(self) -> Witness | None:
+        """A new thread state goes to the head of the list, with an id that no other has had."""
+        if not (interpreter := self._objects.interpreter()):
+            return None
+        field = interpreter + self._layout.interpreter_threads
+        head = self._memory.read(field, 8)
+        if not any(head):
+            return None
+        id_field = int.from_bytes(head, "little") + self._layout.thread_context + 16
+        return Witness.of(field, head).plus(Witness.of(id_field, self._memory.read(id_field, 8)))
 
     def _newest(self) -> int:
         interpreter = self._objects.interpreter()

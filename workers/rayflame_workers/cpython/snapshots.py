@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple, Protocol
 
@@ -23,14 +23,17 @@ _GROWTH_ROOM = 1024
 _SPARE_FRAMES = 12
 _MAX_HEAP_FRAMES = 512
 _CHUNK_SPANS = struct.Struct("10Q")
+_word_at = struct.Struct("Q").unpack_from
 
 
 class ThreadState(NamedTuple):
-    id: int  # unique, unlike the address
-    ident: int
+    """In the order in which they lie in memory."""
+
     frame: int
+    ident: int
     context: int
     context_version: int
+    id: int  # unique, unlike the address
     chunk: int  # this and the next mean nothing on 3.10
     top: int
 
@@ -40,9 +43,11 @@ class Spans(NamedTuple):
     size: int
 
 
-# Copied bytes, the address of the first, the last at which a frame fits, and the address that has place 0.
-# The last is 0 for bytes that were read after the snapshot. It is a plain tuple for speed.
+# Copied bytes and the address that the first has. If they are a chunk of the data stack, then also its
+# start and the last address at which a frame fits, and otherwise 0 twice. It is a plain tuple for speed.
 Region = tuple[bytes | memoryview, int, int, int]
+# A frame's code, caller, instruction and owner.
+Link = tuple[int, ...]
 
 
 class Shapes:
@@ -51,21 +56,19 @@ class Shapes:
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         context, chunk = layout.thread_context, layout.thread_chunk
-        offsets = [context + 16, layout.thread_ident, layout.thread_frame, context, context + 8]
+        offsets = [layout.thread_frame, layout.thread_ident, context, context + 8, context + 16]
         offsets += [context] * 2 if chunk is None else [chunk, chunk + 8]
         state = Record(*[(offset, "Q") for offset in offsets])
-        self._unpack_state, self._reorder_state, self.state_size = state.unpack, state.reorder, state.size
-        self.frame = Record(
-            (layout.frame_previous, "Q"),
-            (layout.frame_code, "Q"),
-            (layout.frame_instruction, "i" if layout.minor == 10 else "Q"),
-            (layout.frame_globals, "Q"),
-            (layout.frame_owner, "Q" if layout.minor == 10 else "B"),
-        )
+        self._state_at, self.state_size = state.at, state.size
+        code, previous = (layout.frame_code, "Q"), (layout.frame_previous, "Q")
+        instruction = layout.frame_instruction, "i" if layout.minor == 10 else "Q"
+        owner = layout.frame_owner, "Q" if layout.minor == 10 else "B"
+        self.frame = Record(previous, code, instruction, (layout.frame_globals, "Q"), owner)
         self.frame_size = self.frame.size
+        self.link: Callable[[bytes | memoryview, int], Link] = Record(code, previous, instruction, owner).at
 
     def state(self, data: bytes, at: int = 0) -> ThreadState:
-        return tuple.__new__(ThreadState, self._reorder_state(self._unpack_state(data, at)))
+        return tuple.__new__(ThreadState, self._state_at(data, at))
 
 
 shapes_of = cache(Shapes)
@@ -74,7 +77,7 @@ shapes_of = cache(Shapes)
 class Snapshot(Protocol):
     state: ThreadState
     leaf: int
-    extra: bytes
+    extra: bytes | memoryview
     older_chunk: int  # of the data stack, if the frames fill more than one
 
     def take(self, expected: ThreadState, extra: Spans) -> bool:
@@ -83,7 +86,10 @@ class Snapshot(Protocol):
     def region(self, address: int) -> Region | None:
         """The bytes around a frame, if it was copied."""
 
-    def unchanged(self, places: list[int]) -> int:
+    def place(self, address: int) -> int:
+        """0 for a frame that was not copied."""
+
+    def unchanged(self, addresses: list[int]) -> int:
         """How many of these frames are, with all before them, as in the snapshot that was last kept."""
 
     def confirms(self, caller: int, callee: int) -> bool:
@@ -95,8 +101,8 @@ class Snapshot(Protocol):
     def keep(self) -> None:
         """Makes this the snapshot to compare with."""
 
-    def widen(self, missed: list[int], depth: int, trunk_place: int) -> bool:
-        """Has the next one copy these frames too. False if places up to the trunk's lose their meaning."""
+    def widen(self, addresses: Iterable[int], depth: int, trunk_end: int) -> bool:
+        """Has the next one copy all these frames. False if places up to the trunk's lose their meaning."""
 
 
 class ChunkSnapshot:
@@ -113,13 +119,13 @@ class ChunkSnapshot:
         self._cframe_frame = shapes.layout.cframe_frame
         self._c_stack_bytes = 0 if self._cframe_frame is None else 2 * _C_STACK_REACH
         self._start = shapes.state_size + self._c_stack_bytes
-        self._data = self.extra = b""
-        self._copy = self._kept = memoryview(b"")
-        self._chunk = self._kept_chunk = self._second_state = self.leaf = self.older_chunk = 0
+        self._data = self._kept = b""
+        self.extra: bytes | memoryview = b""
+        self._chunk = self._kept_chunk = self._last = self._second_state = self.leaf = self.older_chunk = 0
 
     def take(self, expected: ThreadState, extra: Spans) -> bool:
         shapes, address, start = self._shapes, self._address, self._start
-        _, _, frame, _, _, chunk, top = expected
+        frame, _, _, _, _, chunk, top = expected
         # The state's own limit is that of the wrong chunk for as long as it takes to unmap one.
         size = chunk and min(top + _GROWTH_ROOM - chunk, CHUNK_BYTES)
         c_stack, state_size = frame and frame - _C_STACK_REACH, shapes.state_size
@@ -140,9 +146,9 @@ class ChunkSnapshot:
             raise ReadError(f"implausible thread state at {address:#x}") from None
         end = start + state_size + 2 * size
         self._data = data = self._memory.gather(spans + extra.packed, end + extra.size)
-        self._chunk, self._second_state, self.extra = chunk, start + size, data[end:]
-        self._copy = memoryview(data)[start : start + size]
-        self.older_chunk = int.from_bytes(self._copy[:8], "little")
+        self._chunk, self._last, self._second_state = chunk, chunk + size - shapes.frame_size, start + size
+        self.extra = memoryview(data)[end:] if extra.size else b""
+        self.older_chunk = size and _word_at(data, start)[0]
         self.state = state = shapes.state(data)
         if self._cframe_frame is None:
             self.leaf = state.frame
@@ -150,27 +156,30 @@ class ChunkSnapshot:
             at = state_size + state.frame + self._cframe_frame - c_stack
             if not state_size <= at <= start - 8:
                 return False
-            self.leaf = int.from_bytes(data[at : at + 8], "little")
+            (self.leaf,) = _word_at(data, at)
         return state.chunk == chunk
 
     def region(self, address: int) -> Region | None:
-        chunk = self._chunk
-        last = chunk + len(self._copy) - self._shapes.frame_size
-        return (self._copy, chunk, last, chunk) if chunk < address <= last else None
+        chunk, last = self._chunk, self._last
+        return (self._data, chunk - self._start, chunk, last) if chunk < address <= last else None
 
-    def unchanged(self, places: list[int]) -> int:
-        data, kept, start, size = self._data, self._kept, self._start, self._shapes.frame_size
+    def place(self, address: int) -> int:
+        return address - self._chunk if self._chunk < address <= self._last else 0
+
+    def unchanged(self, addresses: list[int]) -> int:
         if self._chunk != self._kept_chunk:
             return 0
-        return _count_before(places, lambda place: not data.startswith(kept[: place + size], start))
+        start, matches, kept = self._start, self._data.startswith, memoryview(self._kept)
+        shift = start + self._shapes.frame_size - self._chunk
+        return _count_before(addresses, lambda address: not matches(kept[start : address + shift], start))
 
     def confirms(self, caller: int, callee: int) -> bool:
-        shapes, data, frame = self._shapes, self._data, self._shapes.frame.at
+        shapes, data, link = self._shapes, self._data, self._shapes.link
         first, second = self._start, self._second_state + shapes.state_size
         return (
             self._chunk + callee < min(self.state.top, shapes.state(data, self._second_state).top)
-            and frame(data, first + callee)[:2] == frame(data, second + callee)[:2]
-            and (not caller or frame(data, first + caller) == frame(data, second + caller))
+            and link(data, first + callee)[:2] == link(data, second + callee)[:2]
+            and (not caller or link(data, first + caller) == link(data, second + caller))
         )
 
     def is_within_a_step(self) -> bool:
@@ -178,9 +187,9 @@ class ChunkSnapshot:
         return second.context_version - self.state.context_version <= 1
 
     def keep(self) -> None:
-        self._kept, self._kept_chunk = self._copy, self._chunk
+        self._kept, self._kept_chunk = self._data, self._chunk
 
-    def widen(self, missed: list[int], depth: int, trunk_place: int) -> bool:
+    def widen(self, addresses: Iterable[int], depth: int, trunk_end: int) -> bool:
         return True  # `Strays` asks for the pages of frames outside the chunk
 
 
@@ -196,7 +205,8 @@ class HeapSnapshot:
         self._memory, self._shapes = memory, shapes
         self._state_span = span(address, shapes.state_size)
         self._places: dict[int, int] = {}
-        self._spans = self._data = self._kept = self.extra = b""
+        self._spans = self._data = self._kept = b""
+        self.extra: bytes | memoryview = b""
         self.leaf = self.older_chunk = 0
 
     def take(self, expected: ThreadState, extra: Spans) -> bool:
@@ -213,11 +223,17 @@ class HeapSnapshot:
 
     def region(self, address: int) -> Region | None:
         place = self._places.get(address)
-        return (memoryview(self._data)[-place:], address, address, address - place) if place else None
+        return (self._data, address + place - len(self._data), 0, 0) if place else None
 
-    def unchanged(self, places: list[int]) -> int:
-        data, kept = self._data, memoryview(self._kept)
-        return _count_before(places, lambda place: len(kept) < place or not data.endswith(kept[-place:]))
+    def place(self, address: int) -> int:
+        return self._places.get(address, 0)
+
+    def unchanged(self, addresses: list[int]) -> int:
+        def has_changed(address: int) -> bool:
+            place = self.place(address)
+            return not (0 < place <= len(self._kept) and self._data.endswith(self._kept[-place:]))
+
+        return _count_before(addresses, has_changed)
 
     def confirms(self, caller: int, callee: int) -> bool:
         return True
@@ -229,8 +245,9 @@ class HeapSnapshot:
     def keep(self) -> None:
         self._kept = self._data
 
-    def widen(self, missed: list[int], depth: int, trunk_place: int) -> bool:
-        size = self._shapes.frame_size
+    def widen(self, addresses: Iterable[int], depth: int, trunk_end: int) -> bool:
+        size, trunk_place = self._shapes.frame_size, self.place(trunk_end)
+        missed = [address for address in addresses if address not in self._places]
         room = min(depth + _SPARE_FRAMES, _MAX_HEAP_FRAMES) - len(missed)
         if trunk_place // size > room:
             self._forget()
@@ -247,5 +264,8 @@ class HeapSnapshot:
         self._places, self._spans, self._kept = {}, b"", b""
 
 
-def _count_before(places: list[int], has_changed: Callable[[int], bool]) -> int:
-    return bisect_left(places, True, key=has_changed)
+def _count_before(addresses: list[int], has_changed: Callable[[int], bool]) -> int:
+    """Mostly all are as they were."""
+    if not has_changed(addresses[-1]):
+        return len(addresses)
+    return bisect_left(addresses, True, hi=len(addresses) - 1, key=has_changed)

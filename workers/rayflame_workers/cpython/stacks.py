@@ -2,30 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import count, islice
+
 from .samples import Code, Stack
 
 MAX_DEPTH = 2048
 
-# The cache is weighed in frames, which take 8 bytes each.
-_MAX_WEIGHT = 500_000
-_STACK_WEIGHT = 32
+# The cache is weighed in frames, which take 16 bytes each.
+_MAX_WEIGHT = 400_000
+_STACK_WEIGHT = 24
+_KEY_BYTES = 8
+_MAX_KEY_BYTES = _KEY_BYTES * MAX_DEPTH
+_serials = count()
+_known: dict[tuple[bytes, bool, bool], Stack] = {}
+_weight = 0
 
 
-class _Stacks:
-    def __init__(self) -> None:
-        self._known: dict[tuple[tuple[tuple[Code, int], ...], bool, bool], Stack] = {}
-        self._weight = 0
-
-    def of(self, frames: tuple[tuple[Code, int], ...], repaired: bool = False) -> Stack:
-        """Cuts what lies deeper than `MAX_DEPTH`."""
-        key = frames[:MAX_DEPTH], len(frames) > MAX_DEPTH, repaired
-        stack = self._known.get(key)
-        if stack is None:
-            if self._weight > _MAX_WEIGHT:
-                self._known, self._weight = {}, 0
-            stack = self._known[key] = Stack(*key)
-            self._weight += len(stack.frames) + _STACK_WEIGHT
-        return stack
+@lru_cache(maxsize=2**15)
+def shared_frame(code: Code, line: int) -> tuple[tuple[Code, int], bytes]:
+    """The frame, and a key that no other frame ever gets. Keys are much cheaper to compare."""
+    return (code, line), next(_serials).to_bytes(_KEY_BYTES, "little")
 
 
-stack_of = _Stacks().of
+def stack_of(
+    keys: Iterable[bytes], frames: Iterable[tuple[Code, int] | None], repaired: bool = False
+) -> Stack:
+    """`frames` are used only if their keys are new. Cuts what lies deeper than `MAX_DEPTH`."""
+    global _weight
+    joined = b"".join(keys)
+    key = joined[:_MAX_KEY_BYTES], len(joined) > _MAX_KEY_BYTES, repaired
+    stack = _known.get(key)
+    if stack is None:
+        if _weight > _MAX_WEIGHT:
+            _known.clear()
+            _weight = 0
+        shown = tuple(islice(filter(None, frames), MAX_DEPTH))
+        stack = _known[key] = Stack(shown, *key[1:])
+        _weight += len(shown) + _STACK_WEIGHT
+    return stack

@@ -21,44 +21,45 @@ class Strays:
     def __init__(self, memory: Memory, shapes: Shapes, thread_state: int) -> None:
         self._memory, self._shapes = memory, shapes
         self._version_address = thread_state + shapes.layout.thread_context + 8
-        self._pages: dict[int, bytes | memoryview] = {}
-        self._pages_ahead: list[int] = []
+        self._copy: bytes | memoryview = b""
+        self._pages_ahead: dict[int, int] = {}  # and where each is in the copy
+        self._late_pages: dict[int, bytes] = {}
+        self._chunks: list[Region] = []
         self.context_version: int | None = None  # as copied after the last frame, if it was
         self._walks_left = 0
         self.wanted = _NOTHING  # what the next snapshot should also copy
 
-    def receive(self, copy: bytes) -> None:
+    def receive(self, copy: bytes | memoryview) -> None:
         """Takes the copy of `wanted`."""
-        self._pages, self.context_version = {}, None
-        if copy:
-            view = memoryview(copy)
-            for index, page in enumerate(self._pages_ahead):
-                self._pages[page] = view[index * PAGE_SIZE : (index + 1) * PAGE_SIZE]
-            self.context_version = int.from_bytes(copy[-8:], "little")
+        self._copy, self._late_pages, self._chunks = copy, {}, []
+        self.context_version = int.from_bytes(copy[-8:], "little") if copy else None
 
     def read_chunks(self, chunk: int) -> None:
         """Copies this chunk of the data stack and those before it. A quick return would unmap them."""
-        for _ in range(_MAX_CHUNKS):
-            view = memoryview(self._memory.read(chunk, CHUNK_BYTES))
-            for at in range(0, CHUNK_BYTES, PAGE_SIZE):
-                self._pages[chunk + at] = view[at : at + PAGE_SIZE]
-            if not (chunk := int.from_bytes(view[:8], "little")):
-                return
+        while chunk and len(self._chunks) < _MAX_CHUNKS:
+            data = self._memory.read(chunk, CHUNK_BYTES)
+            self._chunks.append((data, chunk, chunk, chunk + CHUNK_BYTES - self._shapes.frame_size))
+            chunk = int.from_bytes(data[:8], "little")
 
     def region(self, address: int) -> Region:
-        start, size = address - address % PAGE_SIZE, self._shapes.frame_size
-        data = self._pages.get(start) or self._page(start)
-        if address + size > start + PAGE_SIZE:
-            data = b"".join((data, self._page(start + PAGE_SIZE)))
-        return data, start, start + len(data) - size, 0
+        for chunk in self._chunks:
+            if chunk[2] < address <= chunk[3]:
+                return chunk
+        start = address & -PAGE_SIZE
+        if address + self._shapes.frame_size > start + PAGE_SIZE:
+            return b"".join((self._page(start), self._page(start + PAGE_SIZE))), start, 0, 0
+        return self._page(start), start, 0, 0
 
     def _page(self, address: int) -> bytes | memoryview:
-        page = self._pages.get(address)
+        at = self._pages_ahead.get(address)
+        if at is not None:
+            return self._copy[at : at + PAGE_SIZE]
+        page = self._late_pages.get(address)
         if page is None:
             self.context_version = None
-            if len(self._pages) >= _MAX_PAGES_HELD:
-                self._pages.clear()
-            page = self._pages[address] = self._memory.read(address, PAGE_SIZE)
+            if len(self._late_pages) >= _MAX_PAGES_HELD:
+                self._late_pages.clear()
+            page = self._late_pages[address] = self._memory.read(address, PAGE_SIZE)
         return page
 
     def look_again(self, frame: int) -> tuple[int, int]:
@@ -72,16 +73,17 @@ class Strays:
         if saw_generator:
             self._walks_left = _WALKS_TO_FORGET
             # On 3.10 the snapshot itself copies the frames that were lately seen.
-            pages = [] if self._shapes.layout.thread_chunk is None else list(self._pages)[-_MAX_PAGES_AHEAD:]
-            if pages != self._pages_ahead or self.wanted is _NOTHING:
-                self._pages_ahead = pages
+            late = () if self._shapes.layout.thread_chunk is None else self._late_pages
+            if late or self.wanted is _NOTHING:
+                pages = [*self._pages_ahead, *late][-_MAX_PAGES_AHEAD:]
+                self._pages_ahead = {page: index * PAGE_SIZE for index, page in enumerate(pages)}
                 spans = [span(page, PAGE_SIZE) for page in pages] + [span(self._version_address, 8)]
                 self.wanted = Spans(b"".join(spans), len(pages) * PAGE_SIZE + 8)
         elif self._walks_left:
             self._walks_left -= 1
             if not self._walks_left:
                 self.forget()
-        self._pages = {}
+        self._late_pages, self._chunks = {}, []
 
     def forget(self) -> None:
-        self._pages_ahead, self.wanted = [], _NOTHING
+        self._pages_ahead, self.wanted = {}, _NOTHING

@@ -47,6 +47,9 @@ class Block(NamedTuple):
     is_early: bool = False  # the peer is not known yet
 
 
+_SLEEP = Block("sleep", timed=True)
+
+
 def call_kinds(machine: str) -> dict[int, str]:
     if machine not in _MACHINES:
         return {}
@@ -69,7 +72,7 @@ class Blocks:
         if kind is None:
             return None
         if kind == "sleep":
-            return Block("sleep", timed=True)
+            return _SLEEP
         first, second, third, fourth, fifth = (int(field, 16) for field in fields[1:6])
         if kind == "futex":
             return None if first in gil else Block("lock", timed=bool(fourth))
@@ -102,7 +105,7 @@ class Blocks:
 
     def _one_of(self, descriptors: list[int], timed: bool) -> Block | None:
         if not descriptors:
-            return Block("sleep", timed=True)
+            return _SLEEP
         blocks = set(map(self._describe, descriptors)) if len(descriptors) <= _MAX_DESCRIPTORS else {None}
         block = blocks.pop()
         if block is None or any(other is None or other.kind != block.kind for other in blocks):

@@ -8,6 +8,7 @@ task, so it searches its own memory for the known values, and keeps the paths th
 from __future__ import annotations
 
 import ctypes
+import operator
 import struct
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -18,7 +19,6 @@ import ray
 from ray import _raylet
 
 from rayflame_workers.cpython import Memory, ReadError, Unsupported
-from rayflame_workers.cpython.memory import span
 
 ID_BYTES = 24
 MODULE_ENTRY_BYTES = 16  # in glibc's table of each thread's thread-local blocks
@@ -52,10 +52,10 @@ def follow(memory: Memory, address: int, path: Path) -> int:
 
 def follow_each(memory: Memory, address: int, paths: Sequence[Path]) -> list[int]:
     """Paths of equal length, with one system call per step."""
-    addresses = [address] * len(paths)
+    addresses, sizes = [address] * len(paths), [8] * len(paths)
     for offsets in zip(*paths, strict=True):
-        spans = b"".join([span(start + offset, 8) for start, offset in zip(addresses, offsets, strict=True)])
-        addresses = [word & ~3 for word in memoryview(memory.gather(spans, 8 * len(paths))).cast("Q")]
+        words = memoryview(memory.gather_each(map(operator.add, addresses, offsets), sizes)).cast("Q")
+        addresses = [word & ~3 for word in words]
     return addresses
 
 

@@ -22,9 +22,10 @@ class OpaqueReader:
 
     def read(self) -> list[Thread]:
         try:
-            times = self._process.cpu_times()
-            if self._process.name() != self.threads[0].name or self._process.status() == "zombie":
-                raise Gone("it has ended, or runs another program now")
+            with self._process.oneshot():
+                times = self._process.cpu_times()
+                if self._process.name() != self.threads[0].name or self._process.status() == "zombie":
+                    raise Gone("it has ended, or runs another program now")
         except psutil.Error as error:
             raise Gone(str(error)) from None
         self._clock.update(self.threads[0])

@@ -45,9 +45,11 @@ class Ledger:
     native_ns: int = 0
 
     def count(self, key: Key, samples: int, micros: int) -> None:
-        cell = self.cells.setdefault(key, [0, 0])
-        cell[0] += samples
-        cell[1] += micros
+        new = [samples, micros]
+        cell = self.cells.setdefault(key, new)
+        if cell is not new:
+            cell[0] += samples
+            cell[1] += micros
 
 
 @dataclass(slots=True)
@@ -89,7 +91,7 @@ class Tally:
         process, changed = self.process, self._changed
         if slot != self._slot or process.root.call is not self._call:
             self._slot, self._call = slot, process.root.call
-            changed.update(self._runs)
+            changed.update(thread for thread, run in self._runs.items() if run.ledger)
         before = self._open_ledgers() if self._missed else None
         threads_cpu_ns = 0
         for thread in changed:
@@ -216,11 +218,11 @@ class Tally:
 
     def _ledger(self, owner: Owner, tid: int, thread: str, is_pool: bool = False) -> Ledger:
         key = (owner, tid, thread, is_pool)
-        if key not in self._ledgers:
-            self._ledgers[key] = Ledger(
-                owner, tid, thread, self.process.root.call_seen_after, is_pool=is_pool
-            )
-        return self._ledgers[key]
+        ledger = self._ledgers.get(key)
+        if ledger is None:
+            ledger = Ledger(owner, tid, thread, self.process.root.call_seen_after, is_pool=is_pool)
+            self._ledgers[key] = ledger
+        return ledger
 
     def _credit_coroutines(self) -> None:
         ticks, micros = self._ticks - self._scanned_ticks, self._micros - self._scanned_micros

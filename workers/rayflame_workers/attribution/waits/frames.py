@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from rayflame_workers.attribution.traces import frame_of
@@ -125,7 +126,7 @@ class Site(NamedTuple):
 
 
 _NO_SITE = Site()
-_PLACES = {*_RULES, *_LEAF_RULES, *_IDLE_LOOP}
+_PLACES = {*_RULES, *_LEAF_RULES, *_IDLE_LOOP, *waiting.CHANNEL_WAITS}
 
 
 def site_of(stack: Stack) -> Site:
@@ -140,7 +141,9 @@ def _may_wait_in(code: Code) -> bool:
 
 @lru_cache(maxsize=2**13)
 def _site_of(stack: Stack) -> Site:
-    codes = [] if stack.cut else [code for code, _ in reversed(stack.frames)]  # the leaf first
+    codes = [] if stack.cut else list(map(itemgetter(0), reversed(stack.frames)))  # the leaf first
+    if _PLACES.isdisjoint(map(place_of, codes)):
+        return _NO_SITE
     if _is_on_channel(codes):
         return Site(on_channel=True)
     places = list(map(place_of, codes[: len(_IDLE_LOOP)]))

@@ -27,6 +27,9 @@ class Link(NamedTuple):
     otherwise: Wait = NO_WAIT  # unless the rest leads to tasks
 
 
+_PLAIN = Link()
+
+
 def to(wait: Wait) -> Link:
     return Link((wait,))
 
@@ -43,6 +46,8 @@ def join(links: Sequence[Link], any_one: bool = False, timed: bool = False, unre
 
 
 def conclude(link: Link, of_children: Sequence[Wait] = (), unread: int = 0) -> Wait:
+    if len(link.waits) == 1 and link[1:] == _PLAIN[1:]:
+        return link.waits[0]
     waits = [*link.waits, *of_children]
     kinds = {wait.kind for wait in waits}
     if link.otherwise.kind and "tasks" not in kinds:
