@@ -61,7 +61,7 @@ async def _look_back(world, since: float) -> float:
 
 
 def _stacks() -> StackTable:
-    """They share the user's loop, and part ways in a library. The last two are the slow rank's and its peers'."""
+    """They share the user's loop, and part ways in a library. The last two are the ranks' own."""
     frames = [
         frame("Trainer.train"),
         *(frame(name) for name in ("load", "forward", "backward", "slow", "barrier")),

@@ -191,7 +191,9 @@ def test_an_unknown_version_is_named(version):
 
 
 @pytest.mark.parametrize(
-    ("address", "size"), [(0, 8), (-8, 8), (1 << 70, 8), (id(None), -1), (id(None), 1 << 40)]
+    ("address", "size"),
+    [(0, 8), (-8, 8), (1 << 70, 8), (id(None), -1), (id(None), 1 << 40)],
+    ids=["null", "negative address", "huge address", "negative size", "huge size"],
 )
 def test_a_bad_read_is_an_error_but_no_exit(address, size):
     with pytest.raises(ReadError) as caught:
