@@ -147,7 +147,7 @@ async def test_a_leak_is_told_before_the_kill_which_is_the_same_incident(world):
     world.end_worker(job.workers[-1], ("NODE_OUT_OF_MEMORY", "It was killed."))
     (kill,) = await incidents_at(world, 40)
     assert (kill["id"], kill["kind"], kill["ended"]) == (warning["id"], "worker_lost", None)
-    assert "killed by Ray for lack of memory" in kill["message"] and "had grown" in kill["message"]
+    assert re.search("rank 3 .* killed by Ray for lack of memory .* after growing by", kill["message"])
     assert len(posts) == 2
 
 

@@ -165,6 +165,8 @@ class _Scene:
         holds_up_peers = team.total() > team[stand.key]
         if stay.line.meets_peers:  # in some collectives, those that wait spin
             return QUICK
+        if self._is_a_meeting_place(stand):  # the rank that does not come may have stopped a moment later
+            return QUICK + _SAME_TIME_SECONDS
         is_step = _is_a_step(stay)
         if is_at_work:
             is_left_behind = is_step and stay.who.actor_id and len(stay.rhythm.subtasks) > team.total() == 1
@@ -182,7 +184,7 @@ class _Scene:
     def _is_a_meeting_place(self, stand: Stand) -> bool:
         """A call that workers wait for, and that waits within its own actor as it always does."""
         stay = stand.stay
-        waiters = (each.stay for each in self._halted.values() if _is_worker(each))
+        waiters = (each for each in self._stays if each.who.kind != "driver")
         is_inward = stay.is_suspended or stay.wait.kind in ("lock", "sleep")
         return stand.is_usual and is_inward and any(stay.who.task_id in each.wait.tasks for each in waiters)
 
