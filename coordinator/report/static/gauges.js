@@ -16,7 +16,7 @@ const executorsOf = ({ gauges }, tracks) =>
 /** `{time, step, low, high, last}` in bytes, in the range. A plain task or a constructor counts only while it runs. */
 function pointsOf(profile, subtask, filter) {
   const { rows, edges, slot_seconds: slot, bucket_seconds: bucket } = profile.sampled;
-  const isLodger = subtask.task_id || subtask.vertex.name.endsWith(".__init__");
+  const isLodger = subtask.task_id || /\.__init__(@|$)/.test(subtask.vertex.key);
   return executorsOf(profile, subtask.tracks)
     .flatMap((executor) => {
       let [from, to] = isLodger ? [Infinity, 0] : [0, Infinity];

@@ -158,7 +158,8 @@ def test_the_graphs_of_an_outline_are_those_of_the_api(page, show, monkeypatch):
     for view in VIEWS:
         shown = on_the_page(page, view=view, against="nothing")
         assert shown["tree"] == figures_of(after.flame(view=view), view)
-    assert on_the_page(page, vertex="load")["tree"] == figures_of(after.diff(before, "load"))
+    shown = on_the_page(page, vertex="load", against="baseline")
+    assert shown["tree"] == figures_of(after.diff(before, "load"))
     part = after.between(1, 3)
     shown = on_the_page(page, vertex="load", subtask=0, against="rest", **{"from": 1, "to": 3})
     assert shown["tree"] == figures_of(part.diff_subtask("load", 0))
