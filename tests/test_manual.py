@@ -43,6 +43,7 @@ def test_every_page_and_picture_is_linked_to():
 def test_a_quote_may_differ_in_its_figures_but_not_in_who_or_where():
     output = "straggler: rank 2 x3 spends 1,200 ms (7%) at job.py:18. It sleeps."
     assert_quoted("straggler: rank 2 x24 spends 1.5 s (80%)\n  at job.py:18. ...", output)
+    assert_quoted("In Ranker#rxhxvvgp,", "In Ranker#66pdbsny,")
     for quote in ("rank 1 x3", "at job.py:19", "It runs."):
         with pytest.raises(AssertionError):
             assert_quoted(quote, output)

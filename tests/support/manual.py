@@ -6,7 +6,7 @@ from pathlib import Path
 DOCS = Path(__file__).parents[2] / "docs"
 
 # Times, shares, counts and replicas' ids change from run to run. Line numbers, ranks and names do not.
-_FIGURE = re.compile(r"(?<![\w:])(?<!rank )x?\d+([.,]\d+)*( m?s\b)?|(?<=\w#)\w+")
+_FIGURE = re.compile(r"(?<=\w#)\w+|(?<![\w:])(?<!rank )x?\d+([.,]\d+)*( m?s\b)?")
 
 
 def blocks(page, language):
