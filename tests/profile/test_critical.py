@@ -28,6 +28,13 @@ def test_time_goes_down_a_chain_and_none_to_work_that_nobody_waits_for():
     assert made.flame("Hog.spin", view="critical")["value"] == 0
 
 
+def test_beside_a_driver_that_only_sleeps_time_begins_at_the_loops_that_wait():
+    asleep = thread(DRIVER, blocked(0, 5, "main"))
+    loop = [thread(A, runs(0, 1, "a"), gets(1, 5, "a", B)), thread(B, runs(1, 5, "b"))]
+    assert critical_shares(job(asleep, *loop, HOG)) == {"a": 0.2, "a > b": 0.8}
+    assert critical_shares(job(asleep, HOG)) == {"main": 1.0}
+
+
 def test_a_wait_for_all_goes_to_the_last_to_end_and_a_wait_for_any_is_shared():
     tasks = [thread(A, runs(0, 2, "a")), thread(B, runs(0, 4, "b"))]
     for_all = job(thread(DRIVER, gets(0, 4, "main", A, B), runs(4, 5, "main")), *tasks)

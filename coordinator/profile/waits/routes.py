@@ -28,7 +28,7 @@ NOT_SAMPLED = mark("not sampled")
 NO_REQUESTS = mark("no requests")
 
 _SAME_END_SECONDS = 0.025  # Ray records an end up to this late
-_FULL = 0.85  # of the window
+_FULL, _HALF = 0.85, 0.5  # of the window
 _KINDS = {"data": ("data",), "trials": ("train", "tune")}
 _NOT_WORK = ("driver", "background", "ray")
 _UNREAD = ("denied", "unsupported", "no_attribution", "agent_lost", "no_answer", "late_agent")
@@ -86,7 +86,10 @@ class Routes:
         self._unseen = NOT_SAMPLED if has_unread_work(profile) else OVERHEAD
 
     def roots(self) -> list[tuple[int, int]]:
-        """For each job that has work: the route that its time begins with, and one of its tracks."""
+        """For each job that has work: the route that its time begins with, and one of its tracks.
+
+        A driver that only sleeps has left the job to loops in its workers, if there are any that wait.
+        """
         asked = set(self._profile.asked)
         awaited = {track for wait in self._profile.columns.waits for track in self._index.running(wait.tasks)}
         jobs: dict[str, list[int]] = defaultdict(list)
@@ -102,10 +105,18 @@ class Routes:
             free = [track for track in tracks if track not in awaited] or tracks
             requests = self._entrances([track for track in tracks if self._vertices[track].kind == "serve"])
             driver = [track for track in tracks if self._vertices[track].kind == "driver"]
+            if driver and all(self._is_mostly(track, "sleep", _FULL) for track in driver):
+                driver = [track for track in free if self._is_mostly(track, "tasks", _HALF)] or driver
             groups = [self._group(own) for own in ([requests] if requests else [driver, free])]
             self.all.append(Route(groups, NO_REQUESTS if requests else NOT_SAMPLED))
             found.append((len(self.all) - 1, (requests or driver or free)[0]))
         return found
+
+    def _is_mostly(self, track: int, kind: str, share: float) -> bool:
+        """Whether it spends that share of the window in waits of that kind."""
+        rows, waits = self._tracks[track].rows, self._profile.columns.waits
+        numbers = [each for each in np.unique(rows.wait).tolist() if waits[each].kind == kind]
+        return bool(rows.micros[np.isin(rows.wait, numbers)].sum() >= share * self._profile.seconds * 1e6)
 
     def _entrances(self, replicas: list[int]) -> list[int]:
         """Of these tracks, those of the deployments that no other one was seen to call."""
