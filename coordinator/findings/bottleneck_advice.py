@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
-from coordinator.findings.crowding import MAY_NEVER_END, NARROW, at_work_meanwhile, standing, width
+from coordinator.findings.crowding import (
+    MAY_NEVER_END,
+    NARROW,
+    at_work_meanwhile,
+    call_seconds,
+    standing,
+    width,
+)
 from coordinator.findings.spots import Spot
 from coordinator.findings.survey import Survey
 from coordinator.profile.pending import RESOURCES_TAKEN
@@ -39,7 +46,7 @@ def advice(survey: Survey, spot: Spot) -> str:
         more = "replicas" if spot.vertex.kind == "serve" else "actors"
         return f"Calls queue up for it: make it faster, or spread them over more {more}."
     if spot.vertex.kind == "data":
-        return _operator_advice(survey, spot)
+        return _operator_advice(spot)
     if spot.place.meets_peers:
         return "No rank is anywhere else: look for one that has died or never started, and at the network."
     if kind in ("file_lock", "lock"):
@@ -49,16 +56,16 @@ def advice(survey: Survey, spot: Spot) -> str:
     return "Nothing else shortens the job until that is faster or split up."
 
 
-def _operator_advice(survey: Survey, spot: Spot) -> str:
-    profile, vertex = survey.profile, spot.vertex
+def _operator_advice(spot: Spot) -> str:
+    profile, vertex = spot.profile, spot.vertex
     lead = "This operator limits the pipeline"
     if any(work.name == vertex.name and work.reason == RESOURCES_TAKEN for work in profile.pending):
         return f"{lead}, and lacks resources: make it faster, or add nodes."
     if is_full_pool(vertex, profile.seconds):
         actors = counted(len(vertex.subtasks), "actor")
         return f"{lead}, and its pool of {actors} never rests: make it faster, or raise its `concurrency`."
-    operators = (key for key, each in profile.vertices.items() if each.kind == "data")
-    running = sum(each.seconds for key in operators for each in survey.activities[key]) / profile.seconds
+    operators = (each for each in profile.vertices.values() if each.kind == "data")
+    running = sum(map(call_seconds, operators)) / profile.seconds
     if not profile.cpus:
         return f"{lead}: make it faster, or give it more of the cluster."
     if running >= _MOST_CPUS * profile.cpus:

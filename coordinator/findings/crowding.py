@@ -6,6 +6,7 @@ import numpy as np
 
 from coordinator.findings.spots import Spot
 from coordinator.findings.survey import Survey
+from coordinator.profile.model import Vertex
 from coordinator.profile.waits.critical import critical_path
 from coordinator.profile.waits.presence import Lens
 
@@ -16,9 +17,16 @@ _LEAST_STAND_SECONDS = 2.0
 
 def width(survey: Survey, spot: Spot) -> float:
     """How many subtasks are there at once while the job waits for it."""
+    if spot.vertex.kind == "data":  # its tasks spend much of their time in Ray's code, around the user's
+        return call_seconds(spot.vertex) / spot.profile.seconds
     frames = {place.frame for place in spot.places}
     spent = survey.running[spot.key] + survey.blocked[spot.key] + survey.suspended[spot.key]
     return sum(micros for place, micros in spent.items() if place.frame in frames) / 1e6 / spot.seconds
+
+
+def call_seconds(vertex: Vertex) -> float:
+    tracks = (track for track in vertex.tracks if track.role in ("task", "remainder"))
+    return sum(int(track.rows.micros.sum()) for track in tracks) / 1e6
 
 
 def standing(survey: Survey, spot: Spot) -> int:

@@ -124,6 +124,7 @@ def test_a_load_that_outlasts_the_window_is_no_leak_unless_it_repeats_or_will_no
         (loading, 20 * GIB, 0),
         (loading, GIB + 50 * MB, 1),
         ([*loading * 19, ("train", 1, 0)], 20 * GIB, 1),
+        ([*loading * 90, ("train", 10, 0)], 20 * GIB, 0),
     ):
         made = measured(
             Life(call(0), cycles(5, *phases)), memory_used=GIB, kill_memory=limit, memory_total=limit

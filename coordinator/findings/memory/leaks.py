@@ -106,9 +106,9 @@ def growth_figures(culprit: Culprit, trend: Trend) -> dict[str, float]:
 
 
 def _is_one_load(culprit: Culprit, trend: Trend, seconds_left: float) -> bool:
-    """Whether a young call has for some time not left a function that, by its name, loads something.
+    """Whether a young call spent half of the growth in one visit to a function that, by its name, loads.
 
-    The curve alone cannot tell that from a leak until it ends.
+    The curve alone cannot tell that from a leak until some time after it has ended.
     """
     profile, track, attempt = culprit.profile, culprit.track, culprit.attempt
     seconds = trend.end - trend.start
@@ -123,8 +123,9 @@ def _is_one_load(culprit: Culprit, trend: Trend, seconds_left: float) -> bool:
         for frame in {at.frame for at in profile.stacks.shown(stack)}:
             if _LOADS.search(profile.stacks.frames[frame].function.rpartition(".")[2].lower()):
                 inside[frame].append(stack)
-    outside = (own.slot[~np.isin(own.stack, stacks)] for stacks in inside.values())
-    return any(int(slots.max(initial=0)) * SLOT_SECONDS <= trend.start + seconds / 2 for slots in outside)
+    outside = (np.unique(own.slot[~np.isin(own.stack, stacks)]) * SLOT_SECONDS for stacks in inside.values())
+    visits = (np.diff(np.r_[trend.start, times.clip(trend.start), trend.end]) for times in outside)
+    return any(each.max() >= seconds / 2 for each in visits)
 
 
 def _ends_in_time(culprit: Culprit, seconds_left: float) -> bool:
