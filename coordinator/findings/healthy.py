@@ -24,7 +24,7 @@ def verdict(profile: ProfileData, findings: Sequence[Finding]) -> str:
     jobs = round(profile.seconds * 1e6 / spots.job_micros) if spots.job_micros else 1
     if (ticks := round(profile.seconds / profile.interval)) < _LEAST_SAMPLES:
         return f"With {counted(ticks, 'sample')} of each thread it is too early to tell. Ask for 5 s or more."
-    if (unseen := spots.share(lambda chain: chain[-1].mark == NOT_SAMPLED) / jobs) > 0.5:
+    if (unseen := spots.share(lambda chain: chain[-1].mark == NOT_SAMPLED) / jobs) > _LARGE:
         remedy = (
             "Mend the problems below, and ask again." if profile.problems else "Ask again while the job runs."
         )

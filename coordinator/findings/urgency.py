@@ -29,7 +29,8 @@ def placed(ranked: Sequence[Finding], others: Sequence[Finding]) -> list[Finding
         if finding.kind == "gpu_idle":
             return causes if finding.frame else context
         left = figures.get("seconds_to_limit", math.inf)
-        if "processes" in figures and left < _SOON_SECONDS:
+        is_rays = " (ray/" in finding.frame  # then a cause may name the user's line behind it
+        if "processes" in figures and left < _SOON_SECONDS and not is_rays:
             return hangs
         return context if _DAY_SECONDS < left < math.inf or "workers" in figures else causes
 
