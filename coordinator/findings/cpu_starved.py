@@ -92,6 +92,8 @@ def _remedy(node: Node | None, ran: float) -> str:
     if busy < 0.75 * whole:
         if any(each.idle + each.iowait < 0.1 * each.cores * each.seconds for each in stretches):
             return f"{load}, and full for part of the window. {fewer}"
+        if busy > 0.6 * whole:
+            return f"{load}, so the work probably comes in bursts. {fewer}"
         return f"{load}, so look for an affinity mask, or a CPU quota outside the node's container."
     if ran < 0.5 * busy:
         return f"{load}, mostly with work outside this profile."

@@ -1,22 +1,27 @@
 """The watch's store: thinning, caps, crashes, and the released format."""
 
+import asyncio
 import math
 import random
 import shutil
 import sqlite3
+from pathlib import Path
 from unittest import mock
 
 import pytest
 
+from coordinator.findings import find
 from coordinator.head.history.database import NAME, VERSION, Database, StoreError
 from coordinator.head.history.folder import History
 from coordinator.head.history.look_back import look_back
 from coordinator.head.history.store import Store, decoded
 from coordinator.head.history.thinning import LEVELS
 from coordinator.head.rounds.numbering import Numbering
+from coordinator.head.watch.keeper import Keeper
 from tests.support.stretches import START, sealed, totals
 
 DAY = 86400
+SAMPLES = Path(__file__).parents[1] / "samples"
 
 
 def store_in(folder, max_bytes=math.inf, max_seconds=math.inf):
@@ -120,3 +125,20 @@ def test_a_newer_store_is_refused_and_left_alone(tmp_path):
         with pytest.raises(StoreError, match="from a newer rayflame"):
             use()
     assert store.database.path.read_bytes() == before
+
+
+def test_every_format_version_has_a_sample():
+    assert {path.stem for path in SAMPLES.glob("*.sqlite")} == {f"v{n}" for n in range(1, VERSION + 1)}
+
+
+def test_the_sample_of_version_1_opens_whole(tmp_path):
+    shutil.copy(SAMPLES / "v1.sqlite", tmp_path / NAME)
+    store = store_in(tmp_path)
+    span = store.extent()
+    past = look_back(store, *span, None, Numbering())
+
+    assert (past.samples, len(store.outlines(*span)), len(past.gauges.gauges)) == (8105, 44, 47)
+    kinds = ["died", "deadlock", "unschedulable", "memory_growth", "gpu_idle"]
+    assert [finding.kind for finding in find(past)[:5]] == kinds
+    incidents = asyncio.run(Keeper(store, history=None, epoch=None).incidents(*span))
+    assert [each.kind for each in incidents] == ["worker_lost", "deadlock", "unschedulable"]

@@ -39,7 +39,7 @@ def test_saving_loses_nothing(tmp_path):
 
 
 def test_every_format_version_has_a_sample():
-    assert {path.name for path in SAMPLES.iterdir()} == {
+    assert {path.name for path in SAMPLES.glob("*.rayflame")} == {
         f"v{n}.rayflame" for n in range(1, file_format.VERSION + 1)
     }
 
@@ -67,6 +67,18 @@ def test_the_sample_of_version_1_opens_whole():
     assert [(node.effort.ticks, len(node.usage)) for node in sample.nodes.values()] == [(142, 4), (136, 4)]
     assert [problem.cause for problem in sample.problems] == ["crashed"]
     assert [finding.kind for finding in sample.findings[:2]] == ["blocked_event_loop", "straggler"]
+
+
+def test_the_sample_of_version_2_opens_whole():
+    sample = coordinator.load(SAMPLES / "v2.rayflame")
+
+    assert (sample.id, sample.samples) == ("a77f5ab9612d3b48", 2897)
+    views = ("on_cpu", "off_cpu", "gil", "critical", "memory")
+    assert [sample.flame(view=view)["value"] for view in views] == [184, 2713, 150, 7000, 125063168]
+    assert sample.vertices["Explorer.play"].subtasks[2].memory.peak == 203878400
+    assert (sample.pending[0].name, sample.pending[0].reason) == ("tokenize", "no_node")
+    kinds = ["died", "deadlock", "unschedulable", "memory_growth", "gpu_idle"]
+    assert [finding.kind for finding in sample.findings[:5]] == kinds
 
 
 def test_truncated_foreign_and_newer_files_say_which(tmp_path, encoded):

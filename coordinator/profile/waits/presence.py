@@ -78,7 +78,7 @@ class Presence:
         self._wait_leads = np.array([_lead_seen(wait) for wait in waits], np.int8)
         self._collects = np.array([wait.kind == "gc" for wait in waits])
         self._on_channel = np.array([wait.kind == "channel" for wait in waits])
-        self._is_vague = np.array([wait.kind in ("", "lock", "sleep", "pipe", "c_call") for wait in waits])
+        self._is_vague = np.array(list(map(_is_vague, waits)))
         self._place_leads = np.array([_lead_of(place) for place in places.all], np.int8)[places.numbers]
         self._on_lock = np.array([wait.kind == "lock" and not wait.timed for wait in waits])
         self._calls_c = np.array([p.is_own and not p.outside for p in places.all], bool)[places.numbers]
@@ -244,6 +244,12 @@ def _serves_datasets(profile: ProfileData) -> Array:
     found: Array = np.array([not locations.isdisjoint(stack) for stack in table.stacks], bool)
     found &= ~profile.places.are_own
     return found
+
+
+def _is_vague(wait: protocol.Wait) -> bool:
+    """A socket with no peer's address is local, like the one through which a loader's child sends tensors."""
+    is_local = wait.kind == "socket" and not wait.detail
+    return is_local or wait.kind in ("", "lock", "sleep", "pipe", "c_call")
 
 
 def _lead_seen(wait: protocol.Wait) -> Lead:
