@@ -140,5 +140,6 @@ def test_the_sample_of_version_1_opens_whole(tmp_path):
     assert (past.samples, len(store.outlines(*span)), len(past.gauges.gauges)) == (8105, 44, 47)
     kinds = ["died", "deadlock", "unschedulable", "memory_growth", "gpu_idle"]
     assert [finding.kind for finding in find(past)[:5]] == kinds
+    assert not [each for each in find(past) if "workers" in each.figures]  # five jobs start in it
     incidents = asyncio.run(Keeper(store, history=None, epoch=None).incidents(*span))
     assert [each.kind for each in incidents] == ["worker_lost", "deadlock", "unschedulable"]

@@ -82,13 +82,30 @@ def _spills(profile: ProfileData) -> list[tuple[Curve, Trend]]:
 
 
 def _are_too_many(profile: ProfileData, curve: Curve, trend: Trend) -> bool:
-    """Workers also multiply while a job starts: up to its CPUs, or until the actors asked for are up."""
+    """Workers also multiply while a job starts: up to its CPUs, or until the actors asked for are up.
+
+    And they multiply when several jobs start one after the other.
+    """
     node = profile.nodes.get(curve.node_id)
     if not (node and node.usage) or trend.end - trend.start < _LEAST_WORKER_SECONDS:
         return False
     cpus = max(node.usage[-1].cpu_limit or node.usage[-1].cores, profile.cpus / len(profile.nodes))
     is_starting = any(each.kind == "actor" and each.count >= _LEAST_WORKERS / 2 for each in profile.pending)
-    return trend.high > cpus + _LEAST_WORKERS and not is_starting
+    jobs = Counter(each.gauge.job_id for each in _new_workers(profile, curve).values())
+    is_one_jobs = not jobs or 2 * max(jobs.values()) > jobs.total()
+    return trend.high > cpus + _LEAST_WORKERS and is_one_jobs and not is_starting
+
+
+def _new_workers(profile: ProfileData, curve: Curve) -> dict[int, Curve]:
+    """The memory of those that were sampled and are still there, by its gauge."""
+    return {
+        at: own
+        for at in profile.gauges.numbers(MEMORY)
+        if profile.gauges.nodes[at] == curve.node_id
+        and (own := profile.gauges.curve(at, profile.bucket_seconds)).times[0] > curve.times[0]
+        and own.gauge.pid == own.gauge.executor
+        and profile.lasts(own)
+    }
 
 
 def _full_in(curve: Curve, trend: Trend) -> float:
@@ -133,15 +150,7 @@ def _about_objects(
 
 
 def _about_workers(profile: ProfileData, curve: Curve, trend: Trend) -> Finding:
-    growth = profile.derived(Growth)
-    new = {
-        at: own
-        for at in profile.gauges.numbers(MEMORY)
-        if profile.gauges.nodes[at] == curve.node_id
-        and (own := profile.gauges.curve(at, profile.bucket_seconds)).times[0] > curve.times[0]
-        and own.gauge.pid == own.gauge.executor
-        and profile.lasts(own)
-    }
+    growth, new = profile.derived(Growth), _new_workers(profile, curve)
     said = (
         f"The number of workers on node {node_name(profile, curve.node_id)} grows by {trend.rate:.2g} a"
         f" second: from {trend.low:,} to {trend.high:,} in {duration(trend.end - trend.start)}."
