@@ -101,6 +101,7 @@ def summarize_orders(frame):
     """What a batch of a table goes through: derived columns, a join, groups and a pivot."""
     import pandas as pd
 
+    frame = frame.astype("int64")  # Arrow's columns have no remainder
     orders = frame.assign(shop=frame["id"] % 50, price=frame["id"] % 997 / 10)
     orders["day"] = pd.to_datetime(orders["id"] % 30, unit="D")
     orders["label"] = ("shop-" + orders["shop"].astype(str)).str.upper()

@@ -8,7 +8,13 @@ from pathlib import Path
 from benchmarks.report import Report
 from benchmarks.watch import cost, hangs, healthy, past, week
 
-MEASURES = {"hangs": hangs.measure, "cost": cost.measure, "past": past.measure, "week": week.measure}
+MEASURES = {
+    "hangs": hangs.measure,
+    "crowd": hangs.measure_all_at_once,
+    "cost": cost.measure,
+    "past": past.measure,
+    "week": week.measure,
+}
 OF_RECORDINGS = {"disk": healthy.disk, "healthy": healthy.false_incidents}
 
 

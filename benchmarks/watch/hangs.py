@@ -12,14 +12,24 @@ from benchmarks.report import Report
 from benchmarks.watch import jobs
 from benchmarks.watch.cluster import all_running, watched_cluster
 
+AT_ONCE = 3
 STEPPING_SECONDS = 12
 LONGEST_SECONDS = 30
 
 
 def measure(report: Report) -> None:
+    waves = [jobs.HANGS[at : at + AT_ONCE] for at in range(0, len(jobs.HANGS), AT_ONCE)]
+    _measure(report, [*waves, jobs.HANGS_WITH_TORCH])
+
+
+def measure_all_at_once(report: Report) -> None:
+    _measure(report, [jobs.HANGS])
+
+
+def _measure(report: Report, waves: list[list]) -> None:
     delays, extra = [], 0
     with watched_cluster() as folder:
-        for wave in (jobs.HANGS, jobs.HANGS_WITH_TORCH):
+        for wave in waves:
             with all_running(map(Case, wave)) as running:
                 time.sleep(STEPPING_SECONDS)
                 delays += _hang(running, folder / "hang")

@@ -53,7 +53,7 @@ async def _head(world) -> tuple[list[int], int, int]:
         if hour % 24 == 23:
             world.lose_node(1)
             world.add_node()
-            world.node_ids[1] = world.node_ids.pop()
+            world.node_ids[1] = world.node_ids[-1]
         await asyncio.sleep(3)
         world.epoch += 3600 - SECONDS_PER_HOUR - 3
         for own in (world.gcs.actors, world.gcs.workers, *(each.requests for each in world.agents)):

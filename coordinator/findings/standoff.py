@@ -14,7 +14,6 @@ from coordinator.findings.survey import Activity, Survey
 from coordinator.profile.places import Place
 from coordinator.profile.waits.routes import has_unread_work
 from coordinator.profile.wording import duration
-from rayflame_workers.ray_private import names
 
 _KINDS = ("task", "actor", "train")
 _LEAST_SECONDS = 2.5
@@ -41,20 +40,16 @@ def _stands_at_a_meeting(survey: Survey, rank: Activity) -> bool:
     if rank.only_place < 0 or rank.seconds < 0.9 * survey.profile.seconds or len(rank.subtask.attempts) > 1:
         return False
     place, wait = survey.places.all[rank.only_place], rank.wait
-    if _is_a_report(place):
+    if place.is_report:
         return bool(wait and wait.kind == "tasks")  # unlike one that uploads a checkpoint
-    reduces = place.call.endswith(".backward") and rank.blocked == rank.samples
+    reduces = place.reduces and rank.blocked == rank.samples
     return (place.meets_peers or reduces) and not (
         wait and wait.kind in ("sleep", "thread", "child", "tasks")
     )
 
 
-def _is_a_report(place: Place) -> bool:
-    return bool(place.outside) and place.table.frames[place.outside[0]].file.startswith(names.RUNNER_PACKAGES)
-
-
 def _finding(groups: dict[Place, list[Activity]]) -> Finding:
-    places = sorted(groups, key=lambda place: (len(groups[place]), not _is_a_report(place)))
+    places = sorted(groups, key=lambda place: (len(groups[place]), not place.is_report))
     odd, seconds = groups[places[0]][0], min(each.seconds for ranks in groups.values() for each in ranks)
     first, *others = (
         f"{listed(groups[place])} {'waits' if len(groups[place]) == 1 else 'wait'} in {place.chain}"

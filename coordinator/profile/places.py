@@ -116,6 +116,16 @@ class Place:
         return any(_wait_of(frame) is Wait.PEERS and frame.file != names.API_FILE for frame in frames)
 
     @property
+    def reduces(self) -> bool:
+        """DDP's ranks meet inside `backward`."""
+        return self.call.endswith(".backward")
+
+    @property
+    def is_report(self) -> bool:
+        """Whether it calls Ray Train or Tune. In a rank that is `report`, which needs all ranks."""
+        return self.called_file.startswith(names.RUNNER_PACKAGES)
+
+    @property
     def holds_callers(self) -> bool:
         """Whether it looks like the method of an actor at which others meet."""
         return self.call.endswith(("Event.wait", "Condition.wait")) or _wait_of(self.frame) is Wait.PEERS

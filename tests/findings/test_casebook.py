@@ -1,4 +1,4 @@
-"""Profiles of the casebook's jobs, as `python -m benchmarks.casebook --save` wrote them, keep their answers."""
+"""Profiles that `python -m benchmarks.casebook --save` has written keep their answers."""
 
 from pathlib import Path
 

@@ -41,6 +41,8 @@ class Line:
     passes_on: bool = field(compare=False)  # a name says that it waits for Ray's tasks, or at a queue
     meets_peers: bool = field(compare=False)
     is_pause: bool = field(compare=False)
+    reduces: bool = field(compare=False)
+    is_report: bool = field(compare=False)
 
 
 class Who(NamedTuple):
@@ -151,4 +153,14 @@ def _line(place: Place) -> Line:
         or place.waits_for() is Named.INPUT
     )
     key = f"{function}:{path[-1][1]}{place.call}"
-    return Line(key, function, path, place.chain, passes_on, place.meets_peers, is_pause)
+    return Line(
+        key,
+        function,
+        path,
+        place.chain,
+        passes_on,
+        place.meets_peers,
+        is_pause,
+        place.reduces,
+        place.is_report,
+    )

@@ -47,6 +47,8 @@ def find_stall(routine: Routine, now: float) -> Stall | None:
     if not any(not each.stay.who.is_helper for each in halted):
         return _without_a_past(stays, now)
     scene = _Scene(stays, halted, now)
+    if reporter := _reports_alone(halted, now):
+        return Stall(reporter, len(halted) - 1)
     ends = [each for each in halted if scene.may_be_the_cause(each)]
     newcomers = [each for each in scene.newcomers() if scene.workers_stand or each.stay.work >= _AT_WORK]
     unusual = [each for each in (*ends, *newcomers) if not each.is_usual]
@@ -60,6 +62,18 @@ def find_stall(routine: Routine, now: float) -> Stall | None:
     if not is_stalled:
         return None
     return Stall(min(unusual or ends, key=scene.innocence), len(halted) - 1)
+
+
+def _reports_alone(halted: list[Stand], now: float) -> Stand | None:
+    """A rank that waits for its peers in `report`, while they all wait for it in a collective."""
+    reporters = [each for each in halted if each.stay.line.is_report and each.stay.wait.kind == "tasks"]
+    for stand in [*filter(_is_worker, reporters)][:1]:
+        rhythm = stand.stay.rhythm
+        peers = [stay for stay, *_ in halted if stay.rhythm is rhythm and not stay.line.is_report]
+        are_held = all(s.line.meets_peers or (s.line.reduces and s.work < _AT_WORK) for s in peers)
+        if peers and are_held and now - stand.since >= _TIMES_BEFORE * rhythm.longest.get(stand.key, 0.0):
+            return stand
+    return None
 
 
 def _stand(stay: Stay, now: float) -> Stand | None:

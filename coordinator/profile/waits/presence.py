@@ -90,7 +90,7 @@ class Presence:
         self._takes_input = np.array([p.waits_for() is Wait.INPUT for p in places.all], bool)[places.numbers]
         self._holds_callers = np.array([place.holds_callers for place in places.all], bool)[places.numbers]
         self._meets = np.array([place.meets_peers for place in places.all], bool)[places.numbers]
-        self._reduces = np.array([p.call.endswith(".backward") for p in places.all], bool)[places.numbers]
+        self._reduces = np.array([p.reduces for p in places.all], bool)[places.numbers]
         chores = np.array(list(map(profile.stacks.is_chore, range(len(places.numbers)))), bool)
         self._is_for_the_user = places.are_own | chores
         self._has_leads = self._wait_leads.any() or self._place_leads.any() or self._on_channel.any()

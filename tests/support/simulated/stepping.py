@@ -138,6 +138,14 @@ def steps_through_an_actor(job, seconds):
     yield FOR_EVER, [job.waiting, *first_waits(), job.doing(1, 2, "download", wait=SOCKET)]
 
 
+def _reports_alone(job, seconds):
+    report = Frame("report", "ray/train/v2/api/train_fn_utils.py", 20, "ray"), 90
+    backward = Frame("Tensor.backward", "torch/_tensor.py", 500, "library"), 510
+    meeting = Wait("tasks", tasks=(job.task("SynchronizationActor", 9).task_id,))
+    peers = job.everyone(5, "backward", backward, wait=LOCK)[:-1]
+    return job.stay(seconds, [*peers, job.doing(-1, 8, "planted", report, wait=meeting)])
+
+
 # Each takes a job and for how long it hangs. The function to name is `planted`, or else as given.
 HANGS = {
     "a_sleep_inside_a_step": lambda job, s: job.one_stands(s, 2, "load:4", "planted", wait=SLEEP),
@@ -148,6 +156,7 @@ HANGS = {
     "a_loader_thread": _loader_thread_hangs,
     "a_first_checkpoint": lambda job, s: job.one_stands(s, 8, "save_checkpoint", "planted", wait=LOCK),
     "two_ranks_call_each_other": _calls_each_other,
+    "a_rank_reports_alone": _reports_alone,
 }
 CULPRITS = {"a_usual_read": "load"}
 

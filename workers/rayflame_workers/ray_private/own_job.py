@@ -81,12 +81,13 @@ def actor_runtime_env(package: ModuleType, borrowed: dict[str, Any]) -> dict[str
 
     It carries our code, which comes first on the path: no node can have another version, or another module
     of the same name. Ray's workers run at nice 15, at which ours would starve on the nodes that matter most.
+    With one arena, each thread can reuse the memory that another has freed.
     """
     if _OWN_ACTOR in os.environ:
         return {}  # one of them restarts the other, which inherits all this
     return borrowed | {
         "py_modules": list(dict.fromkeys([*_upload(package), *borrowed.get("py_modules", [])])),
-        "env_vars": {ray_constants.RAY_WORKER_NICENESS: "0", _OWN_ACTOR: "1"},
+        "env_vars": {ray_constants.RAY_WORKER_NICENESS: "0", "MALLOC_ARENA_MAX": "1", _OWN_ACTOR: "1"},
     }
 
 
