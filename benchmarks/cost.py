@@ -60,6 +60,14 @@ def lost_percent(profile: coordinator.Profile, pids: Sequence[int]) -> float:
     return 100 * lost / due
 
 
+def cost_if_it_runs(pids: Sequence[int], name: str) -> dict[str, float]:
+    try:
+        return {name: peer.cost(pids, name, PEER_SECONDS)} if peer.program_of(name) else {}
+    except peer.EndedEarly:
+        print(f"{name} ended early on the next workload, and is left out of it.")
+        return {}
+
+
 def measure(pids: Sequence[int], turns: int) -> dict[str, float]:
     """The profilers take turns, and the medians count."""
     workloads.yield_to_profilers(pids)
@@ -69,8 +77,8 @@ def measure(pids: Sequence[int], turns: int) -> dict[str, float]:
         turn = {"rayflame": ours, "lost": lost_percent(profile, pids), "stacks": len(profile.stacks.stacks)}
         (node,) = profile.nodes.values()
         turn |= {"agent": node.effort.cpu_seconds * 1e6 / (node.effort.ticks * len(pids)), "rate": node.rate}
-        for name in filter(peer.program_of, (peer.NONBLOCKING, peer.AUSTIN)):
-            turn[name] = peer.cost(pids, name, PEER_SECONDS)
+        turn[peer.NONBLOCKING] = peer.cost(pids, peer.NONBLOCKING, PEER_SECONDS)
+        turn |= cost_if_it_runs(pids, peer.AUSTIN)
         for name, value in (turn | bare.cost(pids, PEER_SECONDS)._asdict()).items():
             figures[name].append(value)
     return {name: statistics.median(values) for name, values in figures.items()} | {
@@ -123,12 +131,10 @@ def plain(report: Report) -> None:
     """One process without Ray. The sampler of 3.15 reads only its own version, so it gets another."""
     for program in PLAIN:
         with plain_process(sys.executable, program) as pids:
-            found = bare.cost(pids, PEER_SECONDS)._asdict()
-            if peer.program_of(peer.AUSTIN):
-                found[peer.AUSTIN] = peer.cost(pids, peer.AUSTIN, PEER_SECONDS)
+            found = bare.cost(pids, PEER_SECONDS)._asdict() | cost_if_it_runs(pids, peer.AUSTIN)
         if python := peer.program_of(peer.CPYTHON):
             with plain_process(python, program) as pids:
-                found[peer.CPYTHON] = peer.cost(pids, peer.CPYTHON, PEER_SECONDS)
+                found |= cost_if_it_runs(pids, peer.CPYTHON)
         print(f"{program}, in one plain process:")
         report_peers(report, found)
 

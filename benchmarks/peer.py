@@ -34,6 +34,10 @@ def _arguments(peer: str, pid: int, output: Path) -> list[object]:
     return ["record", *options, *peer.split()[1:]]
 
 
+class EndedEarly(Exception):
+    pass
+
+
 class Spy:
     def __init__(self, peer: str, pid: int, output: Path) -> None:
         self.process = psutil.Popen(
@@ -50,7 +54,8 @@ class Spy:
             self.process.stdout.readline()
 
     def stop(self) -> None:
-        assert self.process.poll() is None, f"{self._peer} ended early: {self.process.stdout.read().decode()}"
+        if self.process.poll() is not None:
+            raise EndedEarly(f"{self._peer} ended early: {self.process.stdout.read().decode()}")
         self.process.send_signal(signal.SIGINT)
         self.process.communicate(timeout=60)
 
