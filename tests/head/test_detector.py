@@ -39,8 +39,9 @@ def test_a_hang_is_suspected_soon_and_at_its_own_line(name, in_calls):
         assert (first.kind, first.alarm.frame.split()[0]) == ("stall", CULPRITS.get(name, "planted"))
 
 
-def test_the_actor_in_which_ranks_meet_is_never_blamed():
-    found = suspicions(steps_through_an_actor(Job(ranks=3), 20), 60)
+@pytest.mark.parametrize("is_ever_seen", [True, False])
+def test_the_actor_in_which_ranks_meet_is_never_blamed(is_ever_seen):
+    found = suspicions(steps_through_an_actor(Job(ranks=3), 20, is_ever_seen), 60)
     assert found[0][0] <= 27 and {each.alarm.frame.split()[0] for _, each in found} == {"download"}
 
 

@@ -51,6 +51,9 @@ def find_stall(routine: Routine, now: float) -> Stall | None:
         return Stall(reporter, len(halted) - 1)
     ends = [each for each in halted if scene.may_be_the_cause(each)]
     newcomers = [each for each in scene.newcomers() if scene.workers_stand or each.stay.work >= _AT_WORK]
+    if any(_is_worker(each) and not each.stay.line.meets_peers for each in ends):
+        # A barrier that has always been passed at once looks new when it first holds someone.
+        newcomers = [each for each in newcomers if not (each.stay.is_suspended and scene.holds_workers(each))]
     unusual = [each for each in (*ends, *newcomers) if not each.is_usual]
     if unusual:
         is_stalled = all(now - each.since >= scene.patience(each) for each in unusual)
@@ -71,7 +74,8 @@ def _reports_alone(halted: list[Stand], now: float) -> Stand | None:
         rhythm = stand.stay.rhythm
         peers = [stay for stay, *_ in halted if stay.rhythm is rhythm and not stay.line.is_report]
         are_held = all(s.line.meets_peers or (s.line.reduces and s.work < _AT_WORK) for s in peers)
-        if peers and are_held and now - stand.since >= _TIMES_BEFORE * rhythm.longest.get(stand.key, 0.0):
+        before = rhythm.longest.get(stand.stay.line.key, 0.0)
+        if peers and are_held and now - stand.since >= _TIMES_BEFORE * before:
             return stand
     return None
 
@@ -196,11 +200,14 @@ class _Scene:
         return SLOW if self._has_waiters or stay.wait.kind != "sleep" else NEVER
 
     def _is_a_meeting_place(self, stand: Stand) -> bool:
-        """A call that workers wait for, and that waits within its own actor as it always does."""
+        return stand.is_usual and self.holds_workers(stand)
+
+    def holds_workers(self, stand: Stand) -> bool:
+        """Whether it is a call that workers wait for, and that waits within its own actor."""
         stay = stand.stay
         waiters = (each for each in self._stays if each.who.kind != "driver")
         is_inward = stay.is_suspended or stay.wait.kind in ("lock", "sleep")
-        return stand.is_usual and is_inward and any(stay.who.task_id in each.wait.tasks for each in waiters)
+        return is_inward and any(stay.who.task_id in each.wait.tasks for each in waiters)
 
     def _is_new(self, stay: Stay) -> bool:
         usual = _usual_lines(stay.rhythm, self._since)

@@ -124,7 +124,7 @@ def _loader_thread_hangs(job, seconds):
     return job.one_stands(seconds, 2, "load", QUEUE, wait=LOCK, beside=[thread])
 
 
-def steps_through_an_actor(job, seconds):
+def steps_through_an_actor(job, seconds, is_ever_seen=True):
     """Two ranks meet in calls to the third, an async actor. Then one of them stands in its usual read."""
 
     def first_waits():
@@ -134,7 +134,8 @@ def steps_through_an_actor(job, seconds):
     while job.elapsed < seconds:
         yield from job.stay(0.1, job.everyone(2, "download", wait=SOCKET)[:3])
         yield from job.stay(job.rng.uniform(0.1, 0.2), job.everyone(4, "forward")[:3])
-        yield from job.stay(0.1, [job.waiting, *first_waits(), job.doing(1, 4, "forward")])
+        meeting = first_waits()[: 2 if is_ever_seen else 1]
+        yield from job.stay(0.1, [job.waiting, *meeting, job.doing(1, 4, "forward")])
     yield FOR_EVER, [job.waiting, *first_waits(), job.doing(1, 2, "download", wait=SOCKET)]
 
 
