@@ -54,6 +54,13 @@ def test_before_a_task_starts_its_time_goes_to_work_that_ends_first():
     }
 
 
+def test_a_wait_that_ends_with_the_window_gives_no_time_to_work_that_goes_on():
+    made = job(
+        thread(DRIVER, gets(0, 4.9, "main", B)), thread(A, runs(0, 3, "a")), thread(B, runs(3, 4.9, "b")), HOG
+    )
+    assert critical_shares(made)["main > [inferred] > a"] == 0.6
+
+
 def test_a_queued_call_waits_for_its_actors_current_one():
     made = job(thread(DRIVER, gets(0, 5, "main", call(0, 1))), thread(call(0, 0), runs(0, 5, "step")), HOG)
     assert critical_shares(made) == {"main > [queued behind] > step": 1.0}

@@ -237,8 +237,10 @@ class Routes:
         return Route([self._group(helpers, lens) for lens in lenses])
 
     def _to_tasks(self, wait: Wait, job_id: str, outlasts: bool) -> Route:
-        """`outlasts`: the wait had not ended when the window did."""
+        """`outlasts`: the wait was still seen at the end of the window."""
         running = self._index.running(wait.tasks)
+        if outlasts and len(running) >= len(wait.tasks) and np.isfinite(self._index.ends[running]).all():
+            outlasts = False  # it ended with the window, as the last wait of a recording does
         actors = frozenset(
             filter(None, (actor_of(task) for task in wait.tasks if task not in self._index.done_at_once))
         )
