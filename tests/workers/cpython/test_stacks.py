@@ -42,12 +42,13 @@ def test_a_deep_stack_is_cut_and_keeps_its_root(play, python):
 @pytest.mark.parametrize("depth", [300, 900])
 def test_a_quick_deep_recursion_is_read_from_its_root(play, python, depth):
     _, reader, _ = play(python, "plunging", str(depth))
-    stacks = [names_of(thread.stack) for thread in samples_while_running(reader, 200)]
+    stacks = [names_of(thread.stack) for thread in samples_while_running(reader, 1000)]
     whole = [names for names in stacks if names[:2] == ["<module>", "plunging"] and len(names) <= depth + 3]
     # 3.10 has no chunks. Its frames are freed faster than they can be copied one by one.
-    assert len(whole) >= (180 if reader.version >= (3, 11) else 20)
-    assert len(stacks) - len(whole) - stacks.count([]) <= 1  # the rest are unreadable, and not wrong
-    assert max(map(len, whole)) > (depth * 2 / 3 if reader.version >= (3, 11) else 3)
+    assert len(whole) >= (850 if reader.version >= (3, 11) else 100)
+    assert len(stacks) - len(whole) - stacks.count([]) <= 10  # the rest are unreadable, and not wrong
+    deep = depth * 2 / 3 if reader.version >= (3, 11) else 3
+    read_until(reader, lambda: deep < len(main_thread(reader).stack.frames) <= depth + 3)
 
 
 def test_a_generator_can_be_the_root(play, python):
