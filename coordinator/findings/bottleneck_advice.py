@@ -12,13 +12,14 @@ from coordinator.findings.crowding import (
 )
 from coordinator.findings.spots import Spot
 from coordinator.findings.survey import Survey
-from coordinator.profile.pending import RESOURCES_TAKEN
+from coordinator.profile.pending import ACTOR_BUSY, RESOURCES_TAKEN
 from coordinator.profile.waits.routes import QUEUED, is_full_pool
 from coordinator.profile.wording import counted, duration
 
 _OFTEN = 0.3  # of the spot's time
 _MOST_CPUS = 0.7
 _FEW_AT_WORK = 0.25
+_AWAITS_EXIT = ("Popen.wait", "wait", "call", "check_call")
 
 
 def circumstances(survey: Survey, spot: Spot) -> str:
@@ -42,13 +43,20 @@ def advice(survey: Survey, spot: Spot) -> str:
     kind = spot.wait.kind if spot.wait else ""
     if spot.vertex.kind == "driver" and not spot.chain[-1].helper:
         return "Move that work into tasks, or submit the next tasks before it."
-    if spot.share_via(QUEUED) > _OFTEN or (spot.vertex.kind == "actor" and _is_crowded(survey, spot)):
+    if spot.place.signal and not spot.is_running:
+        return f"Find what should call `{spot.place.signal}` on it, and why that is late or never comes."
+    if spot.share_via(QUEUED) > _OFTEN or (spot.vertex.kind == "actor" and _has_a_queue(survey, spot)):
         more = "replicas" if spot.vertex.kind == "serve" else "actors"
         return f"Calls queue up for it: make it faster, or spread them over more {more}."
     if spot.vertex.kind == "data":
         return _operator_advice(spot)
     if spot.place.meets_peers:
         return "No rank is anywhere else: look for one that has died or never started, and at the network."
+    if kind == "pipe" and spot.chain[-1].helper == "child" and spot.at_waiters().place.call in _AWAITS_EXIT:
+        return (
+            "Its parent only waits for it to end. If that pipe is the child's input or output, call"
+            " `communicate()` in place of that wait."
+        )
     if kind in ("file_lock", "lock"):
         return "Find who holds it, and have that let go sooner."
     if kind in MAY_NEVER_END:
@@ -76,8 +84,14 @@ def _operator_advice(spot: Spot) -> str:
     )
 
 
-def _is_crowded(survey: Survey, spot: Spot) -> bool:
-    """Whether more wait for it at once than are there."""
+def _has_a_queue(survey: Survey, spot: Spot) -> bool:
+    """Whether its calls end while others are lined up, or more wait for it at once than are there."""
+    vertex = spot.vertex
+    if any(call.is_done for subtask in vertex.subtasks for call in subtask.attempts) and any(
+        (work.job_id, work.name, work.reason) == (vertex.job_id, vertex.name, ACTOR_BUSY)
+        for work in spot.profile.pending
+    ):
+        return True
     callers = spot.at_waiters()
     waited = (survey.blocked[callers.key] + survey.suspended[callers.key])[callers.place] / 1e6
     return not spot.chain[-1].helper and waited / spot.seconds > NARROW * max(width(survey, spot), 1)

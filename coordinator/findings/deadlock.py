@@ -30,6 +30,8 @@ def _finding(profile: ProfileData, cycle: Cycle, count: int) -> Finding:
     head = cycle[0].stand
     targets = [_at(profile, step.stand) for step in cycle[1 : _MOST_STEPS + 1]]
     targets += [_name(profile, head)] * (len(cycle) <= _MOST_STEPS)
+    if _is_own_pool(cycle):
+        targets = ["itself"]
     waits = [
         f"waits for {'a call that is queued behind ' * step.is_queued}{target}"
         for step, target in zip(cycle, targets, strict=False)
@@ -49,7 +51,7 @@ def _finding(profile: ProfileData, cycle: Cycle, count: int) -> Finding:
         key,
         subtask.index,
         place.frame.name,
-        harmless(message),
+        harmless(message[0].upper() + message[1:]),
         place.line,
         head.track.node_id,
         figures,
@@ -66,8 +68,15 @@ def _at(profile: ProfileData, stand: Stand) -> str:
     return f"{_name(profile, stand)} at {profile.places[stand.stack].position}"
 
 
+def _is_own_pool(cycle: Cycle) -> bool:
+    """Python refuses a thread that joins itself, so what it waits for is a future that only it can run."""
+    return len(cycle) == 1 and not cycle[0].is_queued and cycle[0].stand.track.role == "thread"
+
+
 def _advice(cycle: Cycle) -> str:
     head = cycle[0].stand
+    if _is_own_pool(cycle):
+        return "It has given work to its own thread pool: call that function directly, or use a second pool."
     if not cycle[-1].is_queued:
         return "Take out one of these waits."
     if head.state & AWAITING or (head.track.tid != head.track.pid and not head.state & IN_LOOP):

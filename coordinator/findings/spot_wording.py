@@ -32,7 +32,9 @@ def elapsed(spot: Spot) -> str:
 
 
 def circumstance(spot: Spot) -> str:
-    """Such as ", where it waits for a lock". Empty if not even the run state is known."""
+    """Such as ", where it waits for a lock". Empty if the call's name says it, or nothing is known."""
+    if spot.place.signal:
+        return ""
     is_known = not (spot.time.state & STATE_UNKNOWN).any()
     state = doing(spot.wait) if spot.wait else ("runs" if spot.is_running else "is off CPU") * is_known
     return f", where it {state}" * bool(state)

@@ -44,6 +44,13 @@ _INPUT_CALLS = {
     ("socket.py", "accept"),
     ("socketserver.py", "serve_forever"),
 }
+# To the kernel these are locks, but nobody holds them. Each ends when another calls the method that is given.
+_SIGNALS = {
+    "Event.wait": "set",
+    "Condition.wait": "notify",
+    "Condition.wait_for": "notify",
+    "Queue.join": "task_done",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +131,11 @@ class Place:
     def is_report(self) -> bool:
         """Whether it calls Ray Train or Tune. In a rank that is `report`, which needs all ranks."""
         return self.called_file.startswith(names.RUNNER_PACKAGES)
+
+    @property
+    def signal(self) -> str:
+        """The method that would end its wait, such as `set` for an event. Else empty."""
+        return _SIGNALS.get(self.call, "")
 
     @property
     def holds_callers(self) -> bool:

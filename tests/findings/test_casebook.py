@@ -7,9 +7,26 @@ import pytest
 import coordinator
 from benchmarks.casebook.case import all_cases
 
-SAVED = sorted(Path(__file__).with_name("casebook").glob("*.rayflame"))
+FOLDER = Path(__file__).with_name("casebook")
+SAVED = sorted(FOLDER.glob("*.rayflame"))
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
 def test_the_first_finding_is_the_planted_cause(path):
     assert all_cases()[path.stem].mistake(coordinator.load(path)) == ""
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("a_child_fills_the_pipe_that_nobody_reads", "call `communicate()`"),
+        ("a_signal_is_never_sent", "what should call `set`"),
+        ("a_queue_is_joined_after_its_thread_has_gone", "what should call `task_done`"),
+        ("a_thread_pool_waits_for_itself", "its own thread pool"),
+        ("every_call_goes_to_the_first_actor", "spread them over more actors"),
+    ],
+)
+def test_the_advice_fits_what_was_seen(name, advice):
+    message = coordinator.load(FOLDER / f"{name}.rayflame").findings[0].message
+    assert advice in message
+    assert "a lock" not in message

@@ -87,6 +87,7 @@ class Presence:
         fits = np.array([place.call.endswith(".fit") for place in places.all], bool)[places.numbers]
         self._is_relayed = np.isin(self._place_leads, (Lead.DATA, Lead.QUEUE))
         self._is_relayed |= fits & (self._place_leads == Lead.TRIALS)
+        self._in_pool = np.array(list(map(_is_in_pool, places.all)), bool)[places.numbers]
         self._takes_input = np.array([p.waits_for() is Wait.INPUT for p in places.all], bool)[places.numbers]
         self._holds_callers = np.array([place.holds_callers for place in places.all], bool)[places.numbers]
         self._meets = np.array([place.meets_peers for place in places.all], bool)[places.numbers]
@@ -174,6 +175,7 @@ class Presence:
         leads = np.where(self._on_channel[rows.wait], Lead.JOB, leads)
         observed = self._wait_leads[rows.wait]
         is_relayed = (observed == Lead.TASKS) & self._is_relayed[rows.stack]
+        is_relayed |= (observed == Lead.HELPERS) & self._in_pool[rows.stack]
         return np.where(is_relayed, self._place_leads[rows.stack], np.where(observed, observed, leads))
 
     def is_with_peers(self, rows: Rows) -> Array:
@@ -246,6 +248,10 @@ def _serves_datasets(profile: ProfileData) -> Array:
     return found
 
 
+def _is_in_pool(place: Place) -> bool:
+    return place.called_file.startswith(names.POOL_PACKAGE)
+
+
 def _is_vague(wait: protocol.Wait) -> bool:
     """A socket with no peer's address is local, like the one through which a loader's child sends tensors."""
     is_local = wait.kind == "socket" and not wait.detail
@@ -267,6 +273,6 @@ def _lead_of(place: Place) -> Lead:
         return Lead.LOCK
     if called in _QUEUES:
         return Lead.QUEUE
-    if place.call in ("ray.get", "ray.wait"):
+    if place.call in ("ray.get", "ray.wait") or _is_in_pool(place):
         return Lead.JOB
     return Lead.CHILDREN if called.startswith(_PARENTS) else Lead.NOWHERE

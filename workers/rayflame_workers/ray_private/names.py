@@ -12,6 +12,7 @@ PACKAGE = "ray/"
 SERVE_PACKAGE = "ray/serve/"
 DATA_PACKAGE = "ray/data/"
 BATCH_FETCHING = ("ray/data/_internal/block_batching/iter_batches.py", "ray/data/_internal/iterator/")
+POOL_PACKAGE = "ray/util/multiprocessing/"  # its callers join a thread of Ray's, which has the references
 RUNNER_PACKAGES = ("ray/train/", "ray/tune/")  # their drivers poll the workers
 SERIALIZATION_FILES = ("ray/_private/serialization.py", "ray/cloudpickle/")
 # These send a remote function's or class's own code to the workers.
