@@ -40,7 +40,9 @@ _LEAST_FED = 3
 
 def find(survey: Survey) -> Iterator[Finding]:
     spots, least = survey.spots, _LEAST_SAMPLES * survey.profile.interval
-    for spot in spots.grouped(lambda chain, _: chain[-1].mark == COLLECTOR or None):
+    for spot in spots.grouped(
+        lambda chain, place: (chain[-1].mark == COLLECTOR and not place.imports) or None
+    ):
         if spot.share >= _OF_THE_COLLECTOR and 2 * spot.seconds >= least and not _may_be_once(spot):
             yield _collector(spot)
     named = set()

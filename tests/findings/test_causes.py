@@ -63,6 +63,13 @@ def test_the_collector_is_blamed_and_not_the_line_that_sets_it_off():
     assert [each.frame for each in made.findings if each.kind == "hotspot"] == ["a (job.py:1)"]
 
 
+def test_collections_during_an_import_are_no_cause():
+    loading = frame("_find_and_load", "<frozen importlib._bootstrap>", kind="python")
+    collecting = runs(1, 5, "a", loading, state=ON_CPU | HOLDS_GIL, wait=Wait("gc"))
+    made = job(thread(DRIVER, gets(0, 5, "main", A)), thread(A, runs(0, 1, "a"), collecting))
+    assert not [each for each in made.findings if "garbage collector" in each.message]
+
+
 @pytest.mark.parametrize("in_turn", [True, False])
 def test_a_wait_in_the_loop_is_told_from_a_queue_on_one_cpu(in_turn):
     tasks = [task(n, "load") for n in range(9)]
