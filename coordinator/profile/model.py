@@ -255,10 +255,10 @@ class ProfileData:
     interval: float  # as asked
     bucket_seconds: float = SLOT_SECONDS
     stacks: StackTable = field(default_factory=StackTable)
-    columns: Columns = _NOTHING
     vertices: dict[str, Vertex] = field(default_factory=dict)
     nodes: dict[str, Node] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    columns: Columns = _NOTHING
     pending: list[Pending] = field(default_factory=list)
     cpus: float = 0.0  # that Ray has in the whole cluster. 0: not known
     asked: list[str] = field(default_factory=list)  # the keys of the subtasks that were asked for. Empty: all
