@@ -86,9 +86,7 @@ class Waiters:
         self._samples = np.where(
             is_polled, self._per_call(rows.samples * is_own), self._per_call(rows.samples)
         )
-        self._in_data = (
-            np.array([*map(_calls_into_data, places.all)], bool)[places.numbers][rows.stack] & ~runs
-        )
+        self._in_data = places.by_stack(_calls_into_data)[rows.stack] & ~runs
         is_active = runs & is_own
         micros = columns.per_track(columns.rows.micros * is_active).tolist()
         self.at_work = {  # the subtasks that ran the user's code, on any thread

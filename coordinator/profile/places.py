@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
@@ -165,10 +166,14 @@ class Places:
         numbers = [known.setdefault(self._reduce(stack), len(known)) for stack in range(len(table.stacks))]
         self.all = [Place(table, *fields, number) for fields, number in known.items()]
         self.numbers = np.array(numbers, np.int64)  # by stack: the index into `all`
-        self.are_own = np.array([place.is_own for place in self.all], bool)[self.numbers]  # by stack
+        self.are_own = self.by_stack(lambda place: place.is_own)
 
     def __getitem__(self, stack: int) -> Place:
         return self.all[int(self.numbers[stack])]
+
+    def by_stack(self, ask: Callable[[Place], object], dtype: type = bool) -> Array:
+        """The answer for each stack, from asking each place once."""
+        return np.array([ask(place) for place in self.all], dtype)[self.numbers]
 
     def named(self, amounts: Array) -> Counter[Place]:
         """From an amount for each place."""

@@ -79,19 +79,19 @@ class Presence:
         self._collects = np.array([wait.kind == "gc" for wait in waits])
         self._on_channel = np.array([wait.kind == "channel" for wait in waits])
         self._is_vague = np.array(list(map(_is_vague, waits)))
-        self._place_leads = np.array([_lead_of(place) for place in places.all], np.int8)[places.numbers]
+        self._place_leads = places.by_stack(_lead_of, np.int8)
         self._on_lock = np.array([wait.kind == "lock" and not wait.timed for wait in waits])
-        self._calls_c = np.array([p.is_own and not p.outside for p in places.all], bool)[places.numbers]
+        self._calls_c = places.by_stack(lambda place: place.is_own and not place.outside)
         self._place_leads[_serves_datasets(profile)] = Lead.DATA
         # There a wait for a task is for one of Ray's own actors, which only passes on what others make.
-        fits = np.array([place.call.endswith(".fit") for place in places.all], bool)[places.numbers]
+        fits = places.by_stack(lambda place: place.call.endswith(".fit"))
         self._is_relayed = np.isin(self._place_leads, (Lead.DATA, Lead.QUEUE))
         self._is_relayed |= fits & (self._place_leads == Lead.TRIALS)
-        self._in_pool = np.array(list(map(_is_in_pool, places.all)), bool)[places.numbers]
-        self._takes_input = np.array([p.waits_for() is Wait.INPUT for p in places.all], bool)[places.numbers]
-        self._holds_callers = np.array([place.holds_callers for place in places.all], bool)[places.numbers]
-        self._meets = np.array([place.meets_peers for place in places.all], bool)[places.numbers]
-        self._reduces = np.array([p.reduces for p in places.all], bool)[places.numbers]
+        self._in_pool = places.by_stack(_is_in_pool)
+        self._takes_input = places.by_stack(lambda place: place.waits_for() is Wait.INPUT)
+        self._holds_callers = places.by_stack(lambda place: place.holds_callers)
+        self._meets = places.by_stack(lambda place: place.meets_peers)
+        self._reduces = places.by_stack(lambda place: place.reduces)
         chores = np.array(list(map(profile.stacks.is_chore, range(len(places.numbers)))), bool)
         self._is_for_the_user = places.are_own | chores
         self._has_leads = self._wait_leads.any() or self._place_leads.any() or self._on_channel.any()
