@@ -16,7 +16,7 @@ import ray
 
 from benchmarks.casebook.case import SLOW, STILL, case
 from benchmarks.casebook.jobs import FOR_EVER, Numbered, started
-from benchmarks.casebook.jobs.libraries import dataset
+from benchmarks.casebook.jobs.libraries import dataset, serving
 
 
 def solve_exactly():
@@ -362,7 +362,4 @@ def each_request_asks_one_replica_three_times():
 
     options = {"ray_actor_options": {"num_cpus": 0}}
     shop = serve.deployment(Shop, max_ongoing_requests=50, **options)
-    serve.start(http_options={"host": "127.0.0.1", "port": int(os.environ["CASEBOOK_PORT"])})
-    serve.run(shop.bind(serve.deployment(Gate, **options).bind()))
-    yield
-    time.sleep(FOR_EVER)
+    yield from serving(shop.bind(serve.deployment(Gate, **options).bind()))

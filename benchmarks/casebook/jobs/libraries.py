@@ -97,16 +97,22 @@ class Search:
         await self.reranker.rerank.remote(path == "/large")
 
 
+def serving(app):
+    from ray import serve
+
+    serve.start(http_options={"host": "127.0.0.1", "port": int(os.environ["CASEBOOK_PORT"])})
+    serve.run(app)
+    yield
+    time.sleep(FOR_EVER)
+
+
 def search_app():
     from ray import serve
 
     options = {"ray_actor_options": {"num_cpus": 0}}
     reranker = serve.deployment(Reranker, max_ongoing_requests=1, **options)
     search = serve.deployment(Search, max_ongoing_requests=100, **options)
-    serve.start(http_options={"host": "127.0.0.1", "port": int(os.environ["CASEBOOK_PORT"])})
-    serve.run(search.bind(reranker.bind()))
-    yield
-    time.sleep(FOR_EVER)
+    yield from serving(search.bind(reranker.bind()))
 
 
 @case("blocked_event_loop", "read_profile", load=("/sync", 4, 0.0))
