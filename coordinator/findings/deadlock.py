@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from coordinator.findings.finding import Finding
 from coordinator.profile.model import ProfileData
 from coordinator.profile.waits.cycles import HOLD_SECONDS, Cycle, Stand, find_cycles
-from coordinator.profile.wording import counted, duration, harmless, subtask_name
+from coordinator.profile.wording import capitalized, counted, duration, harmless, subtask_name
 from rayflame_workers.protocol import AWAITING, IN_LOOP
 
 _MOST_STEPS = 6
@@ -51,7 +51,7 @@ def _finding(profile: ProfileData, cycle: Cycle, count: int) -> Finding:
         key,
         subtask.index,
         place.frame.name,
-        harmless(message[0].upper() + message[1:]),
+        harmless(capitalized(message)),
         place.line,
         head.track.node_id,
         figures,

@@ -11,7 +11,7 @@ from coordinator.findings.finding import Finding
 from coordinator.findings.spot_wording import circumstance, finding_at, waiters, who
 from coordinator.findings.spots import Spot
 from coordinator.findings.survey import Survey
-from coordinator.profile.wording import counted, duration
+from coordinator.profile.wording import capitalized, counted, duration
 
 _LEAST_PEERS = 2
 _LEAST_SECONDS = 2.0
@@ -29,7 +29,7 @@ def judge(survey: Survey, spot: Spot) -> Finding | None:
     is_still = all(each.only_place == spot.place.number for each in survey.activities[spot.key])
     name = who(spot)
     sentences = [
-        f"{name[0].upper()}{name[1:]} is the last one left: it has run for {duration(seconds)}, and"
+        f"{capitalized(name)} is the last one left: it has run for {duration(seconds)}, and"
         f" {counted(peers, 'other')} have finished.",
         f"It {'has not moved from' if is_still else 'is mostly in'} {spot.place.chain}{circumstance(spot)}.",
         waiters(spot),

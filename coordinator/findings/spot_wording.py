@@ -8,7 +8,7 @@ from coordinator.profile.model import ProfileData
 from coordinator.profile.waits.flow import Link
 from coordinator.profile.waits.routes import INFERRED, QUEUED
 from coordinator.profile.waits.wording import doing
-from coordinator.profile.wording import counted, duration, harmless, subtask_name
+from coordinator.profile.wording import capitalized, counted, duration, harmless, subtask_name
 from rayflame_workers.protocol import STATE_UNKNOWN
 
 _MOST_WAITERS = 4
@@ -67,7 +67,7 @@ def waiters(spot: Spot) -> str:
         clauses[1:-2] = [f"waits through {counted(len(clauses) - 3, 'more call')} for one"]
     first = waiter(profile, chain[stacks[0]])
     inferred = " That is inferred: no reference names it." * (spot.share_via(INFERRED) > 0.5)
-    return f"{first[0].upper()}{first[1:]} {', which '.join(clauses)}.{inferred}"
+    return f"{capitalized(first)} {', which '.join(clauses)}.{inferred}"
 
 
 def waiter(profile: ProfileData, link: Link) -> str:

@@ -14,6 +14,11 @@ def harmless(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it keeps the case of the names that follow."""
+    return text[0].upper() + text[1:]
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 

@@ -14,7 +14,7 @@ from coordinator.profile.growth import LIKELY, NEAR, SURE, Growth
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track
 from coordinator.profile.places import Place
 from coordinator.profile.stacks import Location
-from coordinator.profile.wording import harmless, subtask_name
+from coordinator.profile.wording import capitalized, harmless, subtask_name
 from rayflame_workers.protocol import ON_CPU, SLOT_SECONDS, Frame
 
 _MOST = 0.6
@@ -172,7 +172,7 @@ class Culprit:
 
     def finding(self, kind: str, sentences: list[str], **figures: float) -> Finding:
         message = " ".join(
-            each[0].upper() + each[1:] if each.startswith(_PLAIN) else each for each in sentences if each
+            capitalized(each) if each.startswith(_PLAIN) else each for each in sentences if each
         )
         index, at = self.subtask.index if self.subtask else None, self._named()
         return Finding(
