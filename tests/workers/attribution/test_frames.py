@@ -28,11 +28,17 @@ from rayflame_workers.cpython import Code, Stack
         ("<string>", "namedtuple_Point", "<string>", "python"),
         ("<string>", "ray.data.block", "<string>", "python"),
         ("<string>", "__main__", "<string>", "user"),
+        ("<attrs generated init aiohttp.Site>", "aiohttp", "<attrs generated init aiohttp.Site>", "python"),
+        ("<stdin>", "__main__", "<stdin>", "user"),
     ],
 )
 def test_paths_are_import_relative(filename, module, file, kind):
     frame = frame_of(Code("Parser.run", filename, 7, module))
     assert (frame.name, frame.kind) == (f"Parser.run ({file}:7)", kind)
+
+
+def test_what_cython_patches_into_inspect_is_not_the_users():
+    assert frame_of(Code("cy_wrap.<locals>.cy_isgenerator", "<string>", 5, "")).kind == "python"
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,8 @@ _STANDARD = re.compile(r".*/lib(?:64)?/python3\.\d+t?/(.*)")
 _UPLOADED = re.compile(r".*/(?:working_dir|py_modules)_files/[^/]+/(.*)")
 # The names that Jupyter, Colab and IPython give a cell. They change with each edit.
 _CELL = re.compile(r".*/(?:(?:ipykernel|xpython)_\d+/|ipython-input-)[\d-]+\.py|<ipython-input-\d+-\w+>")
+# Cython's modules, Ray's among them, put this into `inspect`, from text that has no module.
+_CYTHON_PATCH = "cy_isgenerator"
 
 # A thread that ends in one of these has nothing to do, even if it is about to wake.
 _PARKED = {
@@ -72,7 +74,7 @@ def frame_of(code: Code) -> Frame:
     elif _CELL.fullmatch(path):
         defined = code.name.partition(".")[0]  # the name that the cell defines, which a user can search for
         file, kind = "<notebook cell>" if defined.startswith("<") else f"<notebook cell of {defined}>", "user"
-    elif path.startswith("<frozen ") or (path == "<string>" and _is_generated(code)):
+    elif path.startswith("<frozen ") or (path[0] + path[-1] == "<>" and _is_generated(code)):
         file, kind = path, "python"
     else:
         found = _UPLOADED.match(path)
@@ -87,7 +89,9 @@ def frame_of(code: Code) -> Frame:
 
 def _is_generated(code: Code) -> bool:
     """Such as the methods of a dataclass, unlike the functions of a script given to `python -c`."""
-    return code.name == "<module>" or code.module not in ("", "__main__", "__mp_main__")
+    if code.filename == "<string>" and code.name.endswith(("<module>", _CYTHON_PATCH)):
+        return True
+    return code.module not in ("", "__main__", "__mp_main__")
 
 
 def _import_path(path: str, module: str) -> str | None:
