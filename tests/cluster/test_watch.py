@@ -62,12 +62,16 @@ def test_a_hang_is_told_with_its_line_and_kept_past_a_killed_coordinator(watchin
     coordinator.watch(notify=url)
     began = time.time()
 
-    def seconds_seen():
-        ray.get([rank.step.remote() for rank in ranks for _ in range(5)])
-        drawn = http.get("api/timeline", since=began - 1)
-        return max((sum(each > 1.5 for each in job["present"]) for job in drawn["jobs"]), default=0) / 2
+    def has_learnt_the_steps():
+        steps = [rank.step.remote() for rank in ranks for _ in range(20)]
+        try:
+            seen = coordinator.look_back(began, target="Rank.step").vertices["Rank.step"].subtasks
+        except coordinator.TargetNotFound:
+            seen = []
+        ray.get(steps)
+        return len(seen) == 2 and all(each.samples >= 40 for each in seen)  # a half second has five
 
-    wait_for(lambda: seconds_seen() >= 3)
+    wait_for(has_learnt_the_steps)
     hung = ranks[1].step.remote(gate)
     assert "refresh_token" in posts.get(timeout=60)["text"]
 

@@ -100,7 +100,9 @@ def _still_stands(anchor: Anchor, close: ProfileData) -> bool:
     for sighting in (each for each in sight(close) if each.who.key == anchor.who):
         lines = sum(sighting.slots.values(), Counter())
         there = sum(count for line, count in lines.items() if anchor.where in (line.key, line.function))
-        return bool(there >= _STILL * lines.total() and sighting.seconds >= close.seconds / 2)
+        below = sum(count for line, count in lines.items() if line.is_under(anchor.where))
+        is_still = there > below and there + below >= _STILL * lines.total()
+        return is_still and sighting.seconds >= close.seconds / 2
     return False
 
 

@@ -15,6 +15,7 @@ from cachetools import LRUCache
 from coordinator.head.watch.sightings import Line, Sighting, Who
 from rayflame_workers.protocol import NO_WAIT, SLOT_SECONDS, Wait
 
+AT_WORK = 0.3  # of its time, from which a thread counts as working
 _LEAST_VISITS = 5
 _LEAST_LATE_SECONDS = 3.0
 _MEMORY = 200  # slots, over which a beat's usual gap is averaged
@@ -96,10 +97,11 @@ class Stay:
 
     def move(self, at: float, lines: Counter[Line]) -> None:
         if len(lines) > 1 or self.line not in lines:
-            has_left = any(line.function != self.line.function for line in lines)
+            own = [line for line in lines if line.function == self.line.function]
+            has_left = len(own) < len(lines) and not (own and self._polls(lines.keys() - own))
             self.leave(has_left)
             # Within a slot the order is not known. The line that is new to it is where it went.
-            self.line = max(lines, key=lambda line: (line != self.line, lines[line]))
+            self.line = max(lines if has_left else own, key=lambda line: (line != self.line, lines[line]))
             self.at_line = at
             self.in_function = at if has_left else self.in_function
         self.last = max(at, self.last)
@@ -109,6 +111,10 @@ class Stay:
         self.rhythm.learn(self.line.key, self.last - self.at_line + SLOT_SECONDS)
         if function_too:
             self.rhythm.learn(self.line.function, self.last - self.in_function + SLOT_SECONDS)
+
+    def _polls(self, others: Iterable[Line]) -> bool:
+        """A loop that sleeps has not moved on when it calls a function to ask whether it may."""
+        return self.work < AT_WORK and all(line.is_under(self.line.function) for line in others)
 
 
 class Routine:
@@ -146,6 +152,7 @@ class Routine:
                 if who.task_id and not who.is_helper:
                     came, marks[first, rhythm, None] = first, True
                     self.began[who.vertex] += 1
+            stay.work = max(sighting.at_work, 3 * sighting.helped_seconds) / max(sighting.seconds, 1e-6)
             has_woken = sighting.cpu_seconds > _WOKE_SECONDS
             for at, lines in sorted(sighting.slots.items()):
                 is_visit = len(lines) > 1 or stay.line not in lines or at == came
@@ -157,7 +164,6 @@ class Routine:
                 marks[stay.last, rhythm, stay.line] = True
             stay.woke = stay.last if has_woken else stay.woke
             stay.wait, stay.is_suspended = sighting.wait, sighting.is_suspended
-            stay.work = max(sighting.at_work, 3 * sighting.helped_seconds) / max(sighting.seconds, 1e-6)
         for (at, rhythm, mark), is_visit in sorted(marks.items(), key=lambda item: item[0][0]):
             if mark is None:
                 rhythm.calls = rhythm.calls or Beat(at, at)

@@ -44,6 +44,10 @@ class Line:
     reduces: bool = field(compare=False)
     is_report: bool = field(compare=False)
 
+    def is_under(self, function: str) -> bool:
+        """Whether it is in something that the function with this key has called."""
+        return any(_function_key(self.path[:depth]) == function for depth in range(1, len(self.path)))
+
 
 class Who(NamedTuple):
     key: str  # of a call, or else of a thread
@@ -138,10 +142,14 @@ def _who(vertex: Vertex, subtask: Subtask, attempt: Attempt | None, track: Track
     return Who(thread_key(attempt, track), vertex.job_id, vertex.name, vertex.kind, is_helper, *whose)
 
 
+def _function_key(path: tuple[tuple[str, int], ...]) -> str:
+    return f"{path[:-1]}{path[-1][0]}"
+
+
 def _line(place: Place) -> Line:
     frames = place.table.frames
     path = tuple((frames[at.frame].name, at.line) for at in place.path)
-    function = f"{path[:-1]}{path[-1][0]}"
+    function = _function_key(path)
     # The task's own name says what all of it is, and nothing about this part.
     below = [frames[at.frame].function for at in place.path[1:]]
     is_pause = place.imports or any(_PAUSE_WORDS.search(name.lower()) for name in (*below, place.call))

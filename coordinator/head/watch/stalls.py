@@ -11,13 +11,12 @@ import math
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from coordinator.head.watch.rhythm import Beat, Rhythm, Routine, Stay
+from coordinator.head.watch.rhythm import AT_WORK, Beat, Rhythm, Routine, Stay
 from coordinator.head.watch.sightings import Line
 
 QUICK, SLOW, BESIDE_OTHERS, WITHOUT_PAST = 4.0, 20.0, 60.0, 600.0  # seconds of patience
 NEVER = math.inf
 _TIMES_BEFORE = 3
-_AT_WORK = 0.3
 _SAME_TIME_SECONDS = 3.0
 _PASSING_WAITS = ("tasks", "deployment", "channel")
 _LOCKS = ("lock", "file_lock")
@@ -50,7 +49,7 @@ def find_stall(routine: Routine, now: float) -> Stall | None:
     if reporter := _reports_alone(halted, now):
         return Stall(reporter, len(halted) - 1)
     ends = [each for each in halted if scene.may_be_the_cause(each)]
-    newcomers = [each for each in scene.newcomers() if scene.workers_stand or each.stay.work >= _AT_WORK]
+    newcomers = [each for each in scene.newcomers() if scene.workers_stand or each.stay.work >= AT_WORK]
     if any(_is_worker(each) and not each.stay.line.meets_peers for each in ends):
         # A barrier that has always been passed at once looks new when it first holds someone.
         newcomers = [each for each in newcomers if not (each.stay.is_suspended and scene.holds_workers(each))]
@@ -73,7 +72,7 @@ def _reports_alone(halted: list[Stand], now: float) -> Stand | None:
     for stand in [*filter(_is_worker, reporters)][:1]:
         rhythm = stand.stay.rhythm
         peers = [stay for stay, *_ in halted if stay.rhythm is rhythm and not stay.line.is_report]
-        are_held = all(s.line.meets_peers or (s.line.reduces and s.work < _AT_WORK) for s in peers)
+        are_held = all(s.line.meets_peers or (s.line.reduces and s.work < AT_WORK) for s in peers)
         before = rhythm.longest.get(stand.stay.line.key, 0.0)
         if peers and are_held and now - stand.since >= _TIMES_BEFORE * before:
             return stand
@@ -148,7 +147,7 @@ class _Scene:
             for stay in self._stays
             if id(stay) not in self._halted
             and not passes_on(stay)
-            and (stay.who.kind != "driver" or stay.work >= _AT_WORK)
+            and (stay.who.kind != "driver" or stay.work >= AT_WORK)
             and stay.samples >= 3
             and self._is_new(stay)
         ]
@@ -173,7 +172,7 @@ class _Scene:
 
     def _least_patience(self, stand: Stand) -> float:
         stay, team = stand.stay, self._teams[stand.stay.rhythm]
-        is_at_work = stay.work >= _AT_WORK
+        is_at_work = stay.work >= AT_WORK
         # Its name excuses nothing if every step passes there quickly.
         is_pause = stay.line.is_pause and (not stand.is_usual or stand.key in stay.rhythm.longest)
         if is_pause and not is_at_work and _moves_data(stay):
@@ -239,7 +238,7 @@ def _is_in_the_loop(stand: Stand) -> bool:
 def _without_a_past(stays: list[Stay], now: float) -> Stall | None:
     """All of a job has been blocked for long, in a call that something waits for."""
     own = [stay for stay in stays if not stay.who.is_helper and stay.who.kind not in ("driver", "serve")]
-    if any(now - stay.at_line < BESIDE_OTHERS or stay.work >= _AT_WORK for stay in own):
+    if any(now - stay.at_line < BESIDE_OTHERS or stay.work >= AT_WORK for stay in own):
         return None
     ends = [stay for stay in own if not passes_on(stay)]
     if not any(map(passes_on, stays)) or any(stay.wait.kind == "sleep" for stay in ends):

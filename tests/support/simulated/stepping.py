@@ -139,6 +139,16 @@ def steps_through_an_actor(job, seconds, is_ever_seen=True):
     yield FOR_EVER, [job.waiting, *first_waits(), job.doing(1, 2, "download", wait=SOCKET)]
 
 
+def _polls(job, seconds, pause, asking):
+    """The last rank sleeps in a loop, and asks a function of its own whether it may go on."""
+    ((_, asleep),) = job.one_stands(0, 2, "load:4", "planted:2", wait=SLEEP)
+    asks = [*asleep[:-1], job.doing(-1, 2, "load:4", "planted:1", "is_ready", wait=SOCKET)]
+    until = job.elapsed + seconds
+    while job.elapsed < until:
+        yield from job.stay(pause, asleep)
+        yield from job.stay(asking, asks)
+
+
 def _reports_alone(job, seconds):
     report = Frame("report", "ray/train/v2/api/train_fn_utils.py", 20, "ray"), 90
     backward = Frame("Tensor.backward", "torch/_tensor.py", 500, "library"), 510
@@ -154,6 +164,8 @@ HANGS = {
     "a_usual_read": lambda job, s: job.one_stands(s, 2, "load", wait=SOCKET),
     "every_rank_on_a_lock": lambda job, s: job.stay(s, job.everyone(3, "planted", wait=LOCK)),
     "a_loop_that_never_ends": lambda job, s: job.one_stands(s, 4, "forward:3", "planted"),
+    "a_poll_that_is_often_seen_to_ask": lambda job, s: _polls(job, s, 0.43, 0.1),
+    "a_poll_that_is_seldom_seen_to_ask": lambda job, s: _polls(job, s, 3.7, 0.1),
     "a_loader_thread": _loader_thread_hangs,
     "a_first_checkpoint": lambda job, s: job.one_stands(s, 8, "save_checkpoint", "planted", wait=LOCK),
     "two_ranks_call_each_other": _calls_each_other,
