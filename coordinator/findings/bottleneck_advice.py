@@ -67,7 +67,7 @@ def advice(survey: Survey, spot: Spot) -> str:
 def _operator_advice(spot: Spot) -> str:
     profile, vertex = spot.profile, spot.vertex
     lead = "This operator limits the pipeline"
-    if any(work.name == vertex.name and work.reason == RESOURCES_TAKEN for work in profile.pending):
+    if _has_pending(spot, RESOURCES_TAKEN):
         return f"{lead}, and lacks resources: make it faster, or add nodes."
     if is_full_pool(vertex, profile.seconds):
         actors = counted(len(vertex.subtasks), "actor")
@@ -86,12 +86,14 @@ def _operator_advice(spot: Spot) -> str:
 
 def _has_a_queue(survey: Survey, spot: Spot) -> bool:
     """Whether its calls end while others are lined up, or more wait for it at once than are there."""
-    vertex = spot.vertex
-    if any(call.is_done for subtask in vertex.subtasks for call in subtask.attempts) and any(
-        (work.job_id, work.name, work.reason) == (vertex.job_id, vertex.name, ACTOR_BUSY)
-        for work in spot.profile.pending
-    ):
+    calls = (call for subtask in spot.vertex.subtasks for call in subtask.attempts)
+    if any(call.is_done for call in calls) and _has_pending(spot, ACTOR_BUSY):
         return True
     callers = spot.at_waiters()
     waited = (survey.blocked[callers.key] + survey.suspended[callers.key])[callers.place] / 1e6
     return not spot.chain[-1].helper and waited / spot.seconds > NARROW * max(width(survey, spot), 1)
+
+
+def _has_pending(spot: Spot, reason: str) -> bool:
+    own = spot.vertex.job_id, spot.vertex.name, reason
+    return any((work.job_id, work.name, work.reason) == own for work in spot.profile.pending)

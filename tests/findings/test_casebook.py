@@ -6,9 +6,11 @@ import pytest
 
 import coordinator
 from benchmarks.casebook.case import all_cases
+from coordinator.profile.pending import RESOURCES_TAKEN, Pending
 
 FOLDER = Path(__file__).with_name("casebook")
 SAVED = sorted(FOLDER.glob("*.rayflame"))
+OPERATOR = "MapBatches(Embed)"
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: path.stem)
@@ -30,3 +32,11 @@ def test_the_advice_fits_what_was_seen(name, advice):
     message = coordinator.load(FOLDER / f"{name}.rayflame").findings[0].message
     assert advice in message
     assert "a lock" not in message
+
+
+@pytest.mark.parametrize("is_own_job", [True, False])
+def test_an_operator_lacks_resources_only_if_its_own_jobs_tasks_wait(is_own_job):
+    profile = coordinator.load(FOLDER / "one_operator_limits_a_pipeline.rayflame")
+    job_id = profile.vertices[OPERATOR].job_id if is_own_job else "0f000000"
+    profile.pending = [Pending(job_id, "task", OPERATOR, 3, RESOURCES_TAKEN, {"CPU": 1}, {"CPU": 0})]
+    assert ("lacks resources" in profile.findings[0].message) is is_own_job
