@@ -14,6 +14,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # A run in the background ignores SIGINT. Workers would inherit that, and `ray.cancel` would do nothing.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# Under `nohup`, the same goes for SIGHUP. A handler, unlike ignoring, is not inherited.
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
