@@ -9,17 +9,20 @@ from coordinator.findings.overhead import is_users
 from coordinator.findings.spot_wording import who
 from coordinator.findings.spots import Spots
 from coordinator.profile.model import ProfileData
-from coordinator.profile.waits.routes import NO_REQUESTS, NOT_SAMPLED
+from coordinator.profile.waits.routes import NO_REQUESTS, NOT_SAMPLED, has_unread_work
 from coordinator.profile.wording import counted, harmless
 
 _LEAST_SAMPLES = 20  # of one thread
+_UNREAD = "There is no answer: part of the job could not be read. Mend the problems below, and ask again."
 _LARGE = 0.3  # of the job's time
 
 
 def verdict(profile: ProfileData, findings: Sequence[Finding]) -> str:
-    """Empty if a finding other than a hotspot says what to change, or if there are no samples."""
-    if any(each.kind != "hotspot" for each in findings) or not profile.columns.rows.size:
+    """Empty if a finding other than a hotspot says what to change, or if there was nothing to sample."""
+    if any(each.kind != "hotspot" for each in findings):
         return ""
+    if not profile.columns.rows.size:
+        return _UNREAD * has_unread_work(profile)
     spots = profile.derived(Spots)
     jobs = round(profile.seconds * 1e6 / spots.job_micros) if spots.job_micros else 1
     if (ticks := round(profile.seconds / profile.interval)) < _LEAST_SAMPLES:
@@ -32,6 +35,8 @@ def verdict(profile: ProfileData, findings: Sequence[Finding]) -> str:
     idle = spots.share(lambda chain: chain[-1].mark == NO_REQUESTS)
     own = spots.grouped(lambda chain, place: place.frame if is_users(profile, chain) else None)
     rays = max(1 - idle - unseen - sum(spot.share for spot in own) / jobs, 0.0)
+    if not own and has_unread_work(profile):
+        return _UNREAD
     if not own:
         return (
             "None of your code was seen at work: the time goes to Ray, to starting workers, or to work"

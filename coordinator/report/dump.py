@@ -13,6 +13,7 @@ from coordinator.profile.model import Attempt, ProfileData, Subtask, Track
 from coordinator.profile.pending_wording import pending_as_json
 from coordinator.profile.select import weigh_stacks
 from coordinator.profile.stacks import Location
+from coordinator.profile.waits.routes import has_unread_work
 from coordinator.profile.wording import counted, harmless
 from coordinator.report.chains import chain_lines
 from coordinator.report.dump_sentence import Sighting, opening
@@ -95,7 +96,7 @@ class Dump:
         self._findings = causes = [*deadlock.find(profile), *blocked]
         self._chains = chain_lines(profile, "Waits")
         self._causes = [each.message for each in causes[:_MOST_CAUSES]]
-        self._opening = harmless(opening(list(self._read(profile))))
+        self._opening = harmless(opening(list(self._read(profile)), not has_unread_work(profile)))
         self.summary = " ".join([*self._causes, self._opening])
         groups = [
             group._replace(state=Counter(thread.state for thread in group.threads).most_common(1)[0][0])

@@ -42,14 +42,16 @@ class Sighting(NamedTuple):
 Crowd = list[Sighting]  # those of one team that do the same thing
 
 
-def opening(sightings: Sequence[Sighting]) -> str:
-    if not sightings:
-        return "No threads were found."
+def opening(sightings: Sequence[Sighting], is_whole: bool) -> str:
     awake = [each for each in sightings if each.role != "idle"]
     own = [each for each in awake if each.place.is_own]
     # Helper threads are usually parked, so they speak only when nothing else does.
     working = [each for each in own if each.role == "task" or each.state == "running"] or own
     working = working or [each for each in awake if each.state == "running" and each.vertex.kind != "ray"]
+    if not (working or is_whole):
+        return "Where the job stands is not known: part of it could not be read. The problems say why."
+    if not sightings:
+        return "No threads were found."
     if not working:
         return f"No thread is in your code; {_size(sightings):,} are idle or inside Ray."
     teams: dict[tuple[str, str], list[Sighting]] = defaultdict(list)
@@ -60,7 +62,7 @@ def opening(sightings: Sequence[Sighting]) -> str:
     sentences = [_sentence(name, crowds, len(ranked) > 1) for name, crowds in ranked[:_MOST_TEAMS]]
     if others := sum(_size(crowd) for _, crowds in ranked[_MOST_TEAMS:] for crowd in crowds):
         sentences.append(f"Other vertices have {counted(others, 'more thread')}.")
-    return " ".join(sentences)
+    return " ".join(sentences) + " Part of the job could not be read." * (not is_whole)
 
 
 def _size(sightings: Sequence[Sighting]) -> int:

@@ -82,6 +82,17 @@ def test_nothing_to_see_is_said():
     assert dump(waiting(call(0), FRAMELESS, role="idle")).summary.startswith("No thread is in your code")
 
 
+def test_what_could_not_be_read_is_never_said_to_be_idle_or_like_the_rest():
+    def denied(*tracks):
+        return profile(batch(*tracks, problems=[Problem("denied", "Process 7 cannot be read.")]))
+
+    idle = waiting(call(0, None, "(ray)", kind="ray"), FRAMELESS, role="idle")
+    for made in (denied(), denied(idle)):
+        assert Dump(made).summary.startswith("Where the job stands is not known")
+        assert str(made).startswith("There is no answer: part of the job could not be read.")
+    assert Dump(denied(*ranks(2))).summary.endswith(". Part of the job could not be read.")
+
+
 def test_equal_stacks_are_grouped_across_nodes_with_the_smallest_first():
     tracks = ranks()
     idle = waiting(call(0, None, "(ray)", kind="ray"), FRAMELESS, role="idle")
