@@ -22,7 +22,7 @@ import numpy as np
 
 from coordinator.profile.columns import Array, Columns, Rows, narrow
 from coordinator.profile.gauges import GAUGE, HEIGHT, HIGH, KIND, LAST, LEVEL, LOW, SLOT, STACK
-from coordinator.profile.model import ProfileData, Track
+from coordinator.profile.model import ProfileData, Recount, Track
 from rayflame_workers.gauges import CLOSE_KEPT, CLOSE_ROSE, NO_STACK, ROSE, WENT_ON
 from rayflame_workers.protocol import ON_CPU, Frame
 
@@ -65,7 +65,11 @@ class Growth:
 
     @cached_property
     def view(self) -> ProfileData:
-        """A profile whose samples are bytes, and so are its microseconds."""
+        return self._profile.recounted(self.recount)
+
+    @cached_property
+    def recount(self) -> Recount:
+        """Its samples are bytes, and so are its microseconds."""
         kept = self._steps[(self._steps[:, KIND] <= CLOSE_KEPT) & (self._steps[:, HEIGHT] > 0)]
         grown = np.bincount(kept[:, GAUGE], kept[:, HEIGHT])
         largest = np.argsort(-grown, kind="stable")[: min(np.count_nonzero(grown), MOST_WEIGHED)]
@@ -76,11 +80,8 @@ class Growth:
         rows = Rows(stacks, np.full(len(sizes), ON_CPU), slots, np.zeros_like(sizes), sizes, sizes)
         own = self._profile.columns
         counts = np.bincount(tracks, minlength=len(own.sizes))
-        view = self._profile.with_columns(
-            Columns(Rows._make(map(narrow, rows)), counts, own.times, own.waits)
-        )
-        view.stacks = replace(view.stacks, is_in_bytes=True)
-        return view
+        columns = Columns(Rows._make(map(narrow, rows)), counts, own.times, own.waits)
+        return Recount(columns, replace(self._profile.stacks, is_in_bytes=True))
 
     def tracks_of(self, gauge: int) -> list[Track]:
         gauges = self._profile.gauges

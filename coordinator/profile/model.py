@@ -246,6 +246,13 @@ class Alarm(NamedTuple):
     figures: dict[str, float]
 
 
+class Recount(NamedTuple):
+    """The rows that a view has for a profile's tracks, and the stacks that those refer to."""
+
+    columns: Columns
+    stacks: StackTable
+
+
 @dataclass(eq=False, repr=False)
 class ProfileData:
     id: str
@@ -294,8 +301,9 @@ class ProfileData:
     def _derived(self) -> dict[object, Any]:
         return {}
 
-    def with_columns(self, columns: Columns) -> ProfileData:
-        """A copy whose tracks have other rows."""
+    def recounted(self, recount: Recount) -> ProfileData:
+        """A copy whose tracks have other rows. With many subtasks that is dear."""
+        columns, stacks = recount
 
         def moved(tracks: list[Track]) -> list[Track]:
             return [replace(track, columns=columns) for track in tracks]
@@ -307,7 +315,7 @@ class ProfileData:
         vertices = {
             key: replace(v, subtasks=list(map(subtask, v.subtasks))) for key, v in self.vertices.items()
         }
-        return replace(self, columns=columns, vertices=vertices)
+        return replace(self, columns=columns, stacks=stacks, vertices=vertices)
 
     def lasts(self, curve: Curve) -> bool:
         """Whether it was measured until the window closed."""

@@ -18,9 +18,10 @@ from numpy.typing import ArrayLike
 from coordinator.findings import find, verdict
 from coordinator.profile.columns import Columns, narrow
 from coordinator.profile.flame import PRUNED_MARK
-from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Vertex
+from coordinator.profile.growth import Growth
+from coordinator.profile.model import Attempt, Node, ProfileData, Recount, Subtask, Vertex
 from coordinator.profile.pairing import paired_frames, paired_vertex
-from coordinator.profile.select import VIEWS, viewed
+from coordinator.profile.select import VIEWS
 from coordinator.profile.waits.critical import critical_path
 from coordinator.profile.waits.graph import wait_graph
 from coordinator.profile.waits.wording import end_of
@@ -51,21 +52,20 @@ def _outlined(profile: ProfileData) -> dict[str, Any]:
 
 
 def _parts(profile: ProfileData, may_prune: bool, outline: Outline | None = None) -> dict[str, Any]:
-    critical = viewed(profile, "critical")
+    full, critical = Recount(profile.columns, profile.stacks), critical_path(profile).recount
     table = critical.stacks  # with the profile's frames and locations, and some marks after them
     findings = profile.derived(find)
     size = max(sum(map(len, each.stacks)) for each in (profile.stacks, table))
     is_pruned = may_prune and size > MOST_UNPRUNED_FRAMES
     named = {each.frame for each in findings} | {stop.frame.name for stop in wait_graph(profile).boxes}
 
-    def stacks(owner: ProfileData, ray_frames: bool = False) -> str:
-        made = Stacks.of([owner.stacks.path(stack, ray_frames) for stack in range(len(owner.stacks.stacks))])
+    def stacks(view: Recount, ray_frames: bool = False) -> str:
+        made = Stacks.of([view.stacks.path(stack, ray_frames) for stack in range(len(view.stacks.stacks))])
         if is_pruned and len(made.steps):
-            made = Pruner(owner, _MIN_SHARE, named, mark=len(table.locations))(made)
+            made = Pruner(profile, view, _MIN_SHARE, named, mark=len(table.locations))(made)
         return _packed(made.with_lengths())
 
-    def rows(view: str) -> dict[str, str]:
-        columns = viewed(profile, view).columns
+    def rows(view: str, columns: Columns) -> dict[str, str]:
         columns = replace(columns, rows=columns.rows._replace(wait=waits[columns.rows.wait]))
         packed = _rows(outline.added_up(columns) if outline else columns)
         return dict(zip((f"{view}_rows", f"{view}_edges"), packed, strict=True))
@@ -96,12 +96,12 @@ def _parts(profile: ProfileData, may_prune: bool, outline: Outline | None = None
         "vertices": [_vertex(key, vertex, nodes, outline) for key, vertex in profile.vertices.items()],
         "packed": {
             "locations": _packed([*table.locations, *[(len(table.frames), 0)] * is_pruned]),
-            "whole_stacks": stacks(profile, ray_frames=True),
-            "shown_stacks": stacks(profile),
+            "whole_stacks": stacks(full, ray_frames=True),
+            "shown_stacks": stacks(full),
             "critical_stacks": stacks(critical),
-            **rows("full"),
-            **rows("critical"),
-            **rows("memory"),
+            **rows("full", full.columns),
+            **rows("critical", critical.columns),
+            **rows("memory", profile.derived(Growth).recount.columns),
             "track_nodes": _packed([nodes[track.node_id] for track in tracks]),
             "track_usage": _packed(profile.columns.times, "<f4"),
         },

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coordinator.profile.columns import Array
-from coordinator.profile.model import ProfileData, numbers_of
+from coordinator.profile.model import ProfileData, Recount
 from rayflame_workers.protocol import AWAITING
 
 
@@ -40,13 +40,15 @@ class Stacks(NamedTuple):
 class Pruner:
     """`named` are the names of frames to keep, and `mark` is the location that stands for what is cut."""
 
-    def __init__(self, profile: ProfileData, min_share: float, named: Collection[str], mark: int) -> None:
-        table = profile.stacks
+    def __init__(
+        self, profile: ProfileData, view: Recount, min_share: float, named: Collection[str], mark: int
+    ) -> None:
+        table = view.stacks
         self._min_share, self._mark, self._frame_count = min_share, mark, len(table.frames)
         self._frame_at = np.array([at.frame for at in table.locations], np.int64)
         self._is_own = np.array([frame.kind == "user" for frame in table.frames])[self._frame_at]
         self._is_named = np.array([frame.name in named for frame in table.frames])[self._frame_at]
-        self._shares = _shares(profile)
+        self._shares = _shares(profile, view)
 
     def __call__(self, stacks: Stacks) -> Stacks:
         steps, count = stacks.steps, len(stacks.lengths)
@@ -75,13 +77,10 @@ class Pruner:
         return depths
 
 
-def _shares(profile: ProfileData) -> tuple[Array, Array, Array]:
+def _shares(profile: ProfileData, view: Recount) -> tuple[Array, Array, Array]:
     """A tree, a stack in it, and its share of it. A vertex has one tree of threads and one of coroutines."""
-    columns, count = profile.columns, len(profile.stacks.stacks)
-    vertex_of = np.zeros(len(columns.sizes), np.int64)
-    for position, vertex in enumerate(profile.vertices.values()):
-        vertex_of[numbers_of(vertex.tracks)] = position
-    trees = 2 * np.repeat(vertex_of, columns.sizes) + (columns.rows.state & AWAITING > 0)
+    columns, count = view.columns, len(view.stacks.stacks)
+    trees = 2 * np.repeat(profile.owners.vertex, columns.sizes) + (columns.rows.state & AWAITING > 0)
     pairs, pair_of_row = np.unique(trees * count + columns.rows.stack, return_inverse=True)
     tree, stack = np.divmod(pairs, count)
     micros = np.bincount(pair_of_row, columns.rows.micros)

@@ -3,6 +3,7 @@ from collections import Counter
 
 import numpy as np
 
+from coordinator.profile.model import Recount
 from coordinator.report.viewer_stacks import Pruner, Stacks
 from tests.support.profiles import batch, frame, profile, row, task, trace, track
 
@@ -10,7 +11,8 @@ from tests.support.profiles import batch, frame, profile, row, task, trace, trac
 def pruned_names(made, min_share, named=()):
     table = made.stacks
     names = [*(table.frames[at.frame].function for at in table.locations), "..."]
-    steps, lengths = Pruner(made, min_share, named, len(table.locations))(Stacks.of(table.stacks))
+    prune = Pruner(made, Recount(made.columns, table), min_share, named, len(table.locations))
+    steps, lengths = prune(Stacks.of(table.stacks))
     return [[names[step] for step in path] for path in np.split(steps, np.cumsum(lengths)[:-1])]
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from coordinator.profile.columns import Array, Columns, Rows, narrow
-from coordinator.profile.model import ProfileData
+from coordinator.profile.model import ProfileData, Recount
 from coordinator.profile.stacks import Location, StackTable
 from coordinator.profile.waits.cycles import find_cycles
 from coordinator.profile.waits.flow import Flow, Link
@@ -31,7 +31,11 @@ class CriticalPath:
 
     @cached_property
     def view(self) -> ProfileData:
-        """A profile whose stacks are the chains, each on its last track. Its samples are milliseconds."""
+        return self.profile.recounted(self.recount)
+
+    @cached_property
+    def recount(self) -> Recount:
+        """Its stacks are the chains, each on its last track. Its samples are milliseconds."""
         ends = self.flow.ends.at(np.argsort(self.flow.ends.link, kind="stable"))
         links, stacks = np.unique(ends.link, return_inverse=True)
         wholes = (_whole(ends.micros / 1000), _whole(ends.micros))
@@ -40,11 +44,8 @@ class CriticalPath:
         kept = kept[np.argsort(ends.track[kept], kind="stable")]
         own = self.profile.columns
         sizes = np.bincount(ends.track[kept], minlength=len(own.sizes))
-        view = self.profile.with_columns(
-            Columns(Rows._make(map(narrow, rows.at(kept))), sizes, own.times, own.waits)
-        )
-        view.stacks = self._table([self.flow.chain(link) for link in links.tolist()])
-        return view
+        columns = Columns(Rows._make(map(narrow, rows.at(kept))), sizes, own.times, own.waits)
+        return Recount(columns, self._table([self.flow.chain(link) for link in links.tolist()]))
 
     def _table(self, chains: list[list[Link]]) -> StackTable:
         table = replace(self.profile.stacks.copy(), stacks=[], is_folded=True)
