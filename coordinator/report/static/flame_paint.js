@@ -6,6 +6,7 @@ import { isDark } from "./theme.js";
 
 export const ROW_PIXELS = 22;
 const NARROWEST_PIXELS = 3;
+const ROUND_FROM_PIXELS = 8;
 const PADDING_PIXELS = 6;
 const INK = "#15181e"; // boxes are light in both themes, unless they are faded
 const LIGHT = { text: "#1b1f27", crowd: "#d5d9e0", found: "#e8590c" };
@@ -56,9 +57,12 @@ export function paint(canvas, rows, top, { tree, zoom, frame, search }, focus) {
       const faded = search ? !found : depth < zoom.depth;
       pen.globalAlpha = faded ? 0.3 : 1;
       pen.fillStyle = crowd ? inks[found ? "found" : "crowd"] : fillOf(tree, branch);
-      shape(pen, x, y, wide, 0).fill();
-      pen.fillStyle = faded ? inks.text : INK;
-      if (!crowd && wide > 28) label(pen, tree, branch, x, y, wide, faded ? 0.55 : 1);
+      if (wide > ROUND_FROM_PIXELS) shape(pen, x, y, wide, 0).fill();
+      else pen.fillRect(x, y, wide, ROW_PIXELS - 1);
+      if (!crowd && wide > 28) {
+        pen.fillStyle = faded ? inks.text : INK;
+        label(pen, tree, branch, x, y, wide, faded ? 0.55 : 1);
+      }
       const focused = members.includes(focus);
       if (!focused && !members.some((each) => each.frame === frame)) continue;
       pen.globalAlpha = 1;
@@ -76,7 +80,8 @@ function fillOf({ weights, before }, branch) {
 
 function shape(pen, x, y, width, inset) {
   pen.beginPath();
-  pen.roundRect(x + inset, y + inset, width - 2 * inset, ROW_PIXELS - 1 - 2 * inset, width > 8 ? 3 : 0);
+  const radius = width > ROUND_FROM_PIXELS ? 3 : 0;
+  pen.roundRect(x + inset, y + inset, width - 2 * inset, ROW_PIXELS - 1 - 2 * inset, radius);
   return pen;
 }
 

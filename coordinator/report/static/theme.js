@@ -5,10 +5,14 @@ import { recall, remember } from "./storage.js";
 
 const system = matchMedia("(prefers-color-scheme: dark)");
 let chosen = recall("theme");
+let systemIsDark = system.matches; // asking the browser for each box would slow the graph down
 
-system.addEventListener("change", redraw);
+system.addEventListener("change", ({ matches }) => {
+  systemIsDark = matches;
+  redraw();
+});
 
-export const isDark = () => (chosen ? chosen === "dark" : system.matches);
+export const isDark = () => (chosen ? chosen === "dark" : systemIsDark);
 
 export function toggleTheme() {
   chosen = isDark() ? "light" : "dark";
