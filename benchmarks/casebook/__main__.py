@@ -12,13 +12,10 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-import ray
-
 import coordinator
 from benchmarks.casebook.case import Case, all_cases
-from benchmarks.casebook.running import all_cores_taken, running
+from benchmarks.casebook.running import all_cores_taken, end_serve, running
 from benchmarks.report import Report
-from tests.support import faults
 from tests.support.clusters import local_cluster
 from tests.support.gpus import gpu_node
 
@@ -45,7 +42,7 @@ def profiles(
                 began = time.monotonic()
                 profile = coordinator.profile_cluster(round(each.seconds / INTERVAL), INTERVAL, job_id=job.id)
                 faulty = job.round_seconds(began) if options.savings and each.has_fix else 0
-            _end_serve()
+            end_serve()
             if faulty:
                 with running(each, fixed=True) as job:
                     began = time.monotonic()
@@ -55,13 +52,6 @@ def profiles(
                 options.save.mkdir(parents=True, exist_ok=True)
                 profile.save(options.save / f"{each.name}.rayflame")
             yield each, profile
-
-
-def _end_serve() -> None:
-    """Its actors outlive the driver."""
-    for actor in ray.util.list_named_actors(all_namespaces=True):
-        if actor["namespace"] == "serve":
-            faults.kill_actor(ray.get_actor(**actor)._actor_id.hex())
 
 
 def main() -> int:

@@ -17,6 +17,7 @@ import ray
 import requests
 
 from benchmarks.casebook.case import Case
+from tests.support import faults
 from tests.support.clusters import free_port, wait_for
 
 START_SECONDS = 180
@@ -61,6 +62,13 @@ def all_cores_taken() -> Iterator[None]:
         for _ in range(len(os.sched_getaffinity(0))):
             stack.enter_context(_process([sys.executable, "-c", "while True: pass"]))
         yield
+
+
+def end_serve() -> None:
+    """Its actors outlive the driver."""
+    for actor in ray.util.list_named_actors(all_namespaces=True):
+        if actor["namespace"] == "serve":
+            faults.kill_actor(ray.get_actor(**actor)._actor_id.hex())
 
 
 def _note_rounds(driver: subprocess.Popen, job: Job) -> None:

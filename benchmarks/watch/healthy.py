@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import coordinator
 from benchmarks.casebook.case import all_cases
+from benchmarks.casebook.running import end_serve
 from benchmarks.report import Report
 from benchmarks.watch.cluster import Tape, all_running, watched_cluster
 from coordinator.head.history import stretch_format
@@ -31,7 +32,7 @@ from rayflame_workers.protocol import BATCH_SECONDS
 
 TRAINING, RANKS = "even_ranks", 2
 SECONDS, TRAINING_SECONDS = 24, 60
-JOBS_AT_ONCE = 7
+JOBS_AT_ONCE = 4
 JOB_HOURS = 100
 PIECE_MOMENTS = (2, 8)
 
@@ -48,17 +49,19 @@ class Recording(NamedTuple):
 
 def record(folder: Path) -> None:
     """Those that the folder lacks, several side by side. Their load on each other makes them uneven."""
-    cases = [each for each in all_cases().values() if not (each.kinds or (folder / each.name).exists())]
+    healthy = [each for each in all_cases().values() if not (each.kinds or each.gpus)]
+    cases = [each for each in healthy if not (folder / each.name).exists()]
     cases.sort(key=lambda each: each.name != TRAINING)
     if not cases:
         return
-    with watched_cluster(cpus=4 * JOBS_AT_ONCE) as history:
+    with watched_cluster(cpus=3 * JOBS_AT_ONCE) as history:
         while wave := cases[: 1 if cases and cases[0].name == TRAINING else JOBS_AT_ONCE]:
             seconds, tape = TRAINING_SECONDS if wave[0].name == TRAINING else SECONDS, Tape()
             with all_running(wave) as running, tape.recording(history):
                 start = floor_to(time.time(), BATCH_SECONDS)
                 time.sleep(seconds + 2 * BATCH_SECONDS)
                 incidents = coordinator.incidents()
+            end_serve()
             stretches = [
                 each for each in tape.stretches() if start < each.end <= start + seconds + BATCH_SECONDS
             ]
