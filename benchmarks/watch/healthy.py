@@ -51,11 +51,15 @@ def record(folder: Path) -> None:
     """Those that the folder lacks, several side by side. Their load on each other makes them uneven."""
     healthy = [each for each in all_cases().values() if not (each.kinds or each.gpus)]
     cases = [each for each in healthy if not (folder / each.name).exists()]
-    cases.sort(key=lambda each: each.name != TRAINING)
+    # Beside other jobs that start, Serve gives up on its own proxy.
+    alone = [each for each in cases if each.name == TRAINING or each.load]
+    others = [each for each in cases if each not in alone]
+    waves = [[each] for each in alone]
+    waves += [others[at : at + JOBS_AT_ONCE] for at in range(0, len(others), JOBS_AT_ONCE)]
     if not cases:
         return
     with watched_cluster(cpus=3 * JOBS_AT_ONCE) as history:
-        while wave := cases[: 1 if cases and cases[0].name == TRAINING else JOBS_AT_ONCE]:
+        for wave in waves:
             seconds, tape = TRAINING_SECONDS if wave[0].name == TRAINING else SECONDS, Tape()
             with all_running(wave) as running, tape.recording(history):
                 start = floor_to(time.time(), BATCH_SECONDS)
@@ -69,7 +73,6 @@ def record(folder: Path) -> None:
                 bodies = [stretch_format.encode(of_job(each, job.id)) for each in stretches]
                 own = [str(each) for each in incidents if each.job_id == job.id]
                 (folder / name).write_bytes(pickle.dumps(Recording(start, seconds, bodies, own)))
-            del cases[: len(wave)]
 
 
 def false_incidents(report: Report, folder: Path) -> None:
