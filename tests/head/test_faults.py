@@ -47,6 +47,16 @@ async def test_a_coordinator_that_merges_slowly_blames_nobody(world):
     assert world.now > 30 and len(world.agents) == 20
 
 
+@pytest.mark.parametrize("at", [4, 19, 20.9])
+async def test_one_long_merge_blames_nobody(world, at):
+    for _ in range(5):
+        world.add_node()
+    tasks = everywhere(world)
+    world.after(at, lambda: world.loop.run_in_executor(world.shop.merge_thread, world.loop.block, 15))
+    profile = await world.profile(ProfileCluster(400))
+    assert (samples(profile, *tasks), causes(profile), len(world.agents)) == ([400] * 8, [], 8)
+
+
 async def test_a_coordinator_that_never_catches_up_says_that_it_is_at_fault(world):
     for _ in range(17):
         world.add_node()

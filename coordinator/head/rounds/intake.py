@@ -15,8 +15,6 @@ from coordinator.profile.merge import Merger
 from coordinator.profile.model import ProfileData
 from rayflame_workers.protocol import BatchUnpacker, SampleBatch, Selection
 
-_BACKLOG_SECONDS = 0.5
-
 
 class Receipt(NamedTuple):
     node_id: str
@@ -29,14 +27,13 @@ async def take_batch(
 ) -> Receipt | None:
     """None for a batch that the book does not accept. `merge` is also given the time of its arrival."""
     arrived = shop.clock()
-    async with shop.intake:
-        if shop.clock() - arrived > _BACKLOG_SECONDS:
-            shop.attention.note_backlog()
-        batch = unpacker.unpack(packed)
-        if not shop.book.accept(batch):
-            return None
-        merging = asyncio.get_running_loop().run_in_executor(shop.merge_thread, merge, batch, arrived)
-        return Receipt(batch.node_id, await asyncio.shield(merging), batch.final)
+    with shop.attention.holding_a_batch():
+        async with shop.intake:
+            batch = unpacker.unpack(packed)
+            if not shop.book.accept(batch):
+                return None
+            merging = asyncio.get_running_loop().run_in_executor(shop.merge_thread, merge, batch, arrived)
+            return Receipt(batch.node_id, await asyncio.shield(merging), batch.final)
 
 
 class Intake:

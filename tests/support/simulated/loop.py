@@ -28,7 +28,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
             settle, value = future.set_exception, error
         done = self.now + self._blocked
         if executor:
-            done = self._merger_is_free = max(self.now, self._merger_is_free) + self.merge_seconds
+            seconds = self.merge_seconds + self._blocked
+            done = self._merger_is_free = max(self.now, self._merger_is_free) + seconds
         self.call_at(done, lambda: future.done() or settle(value))
         return future
 
