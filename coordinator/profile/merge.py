@@ -166,8 +166,10 @@ class Merger:
 
     def _tidy(self, slots: int, elapsed_slots: int) -> None:
         bounds = self._bounds
-        running = frozenset().union(*self.running.values())
-        remainders, lost = fold_smallest(self._segments, running, keep=bounds.tracks // 2)
+        running, keep = frozenset().union(*self.running.values()), bounds.tracks // 2
+        # Weighing the tracks is dear, and in a wide round nearly all of them still run.
+        ended = sum(not (each.work.task_id and each.work.lease_key in running) for each in self._size.tracks)
+        remainders, lost = fold_smallest(self._segments if ended > keep else (), running, keep)
         if remainders:
             message = "To bound memory, the smallest subtasks and calls are folded into remainders."
             self.note(Problem("subtasks_folded", message + " Totals are exact."))
