@@ -59,7 +59,7 @@ def _floor(readers: list[ProcessReader]) -> tuple[float, float]:
         for function, arguments in ticks[tick % len(ticks)]:
             try:  # noqa: SIM105 (`suppress` would cost as much as the call)
                 function(*arguments)
-            except OSError:
+            except (OSError, OverflowError):  # the reader had met a garbage address
                 pass
     samples = (tick + 1) * len(readers)
     return (time.thread_time() - began) * 1e6 / samples, calls / samples
