@@ -31,7 +31,7 @@ from coordinator.head.watch.sightings import Moment, as_moment
 from rayflame_workers.protocol import BATCH_SECONDS
 
 TRAINING, RANKS = "even_ranks", 2
-SECONDS, TRAINING_SECONDS = 24, 60
+SECONDS, TRAINING_SECONDS = 24, LEVELS[2].seconds
 JOBS_AT_ONCE = 4
 JOB_HOURS = 100
 PIECE_MOMENTS = (2, 8)
@@ -93,7 +93,7 @@ def false_incidents(report: Report, folder: Path) -> None:
 
 
 def disk(report: Report, folder: Path) -> None:
-    """The recorded minute is thinned to each level. A real stretch is longer, and shares its tables wider."""
+    """The recording is thinned to each level, up to the one whose stretches are as long as it is."""
     recording = pickle.loads((folder / TRAINING).read_bytes())
     stretches, rates = recording.stretches(), []
     hours = RANKS * sum(end - start for each in stretches for start, end in each.watched) / 3600

@@ -33,6 +33,11 @@ def load():
     time.sleep(0.08)
 
 
+def is_behind():
+    time.sleep(0.03)  # stands for a request
+    return is_time()
+
+
 def download(hangs):
     with socket.create_connection(("127.0.0.1", int(os.environ["STORE_PORT"]))) as connection:
         connection.send(b"!" if hangs else b".")
@@ -71,6 +76,10 @@ class Rank(Numbered):
     def back_off(self):
         if is_time():
             time.sleep(FOR_EVER)  # hangs here
+
+    def await_upstream(self):
+        while is_behind():  # hangs here
+            time.sleep(0.2)  # hangs here
 
     def flush(self):
         self.lock = self.lock or threading.Lock()
@@ -128,6 +137,10 @@ def in_a_loop(extra, *arguments):
 
 def a_call_sleeps():
     yield from in_calls("back_off")
+
+
+def a_call_polls_for_ever():
+    yield from in_calls("await_upstream")
 
 
 def a_call_is_caught_in_a_regex():
@@ -235,6 +248,7 @@ def a_rank_of_ray_train_reports_alone():
 
 HANGS = [
     a_call_sleeps,
+    a_call_polls_for_ever,
     a_call_is_caught_in_a_regex,
     a_call_waits_for_a_program,
     two_actors_call_each_other,
