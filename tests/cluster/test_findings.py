@@ -168,9 +168,11 @@ def test_one_of_four_long_tasks_on_a_slow_path(gate, slow):
     if slow is None:
         assert_no_alarm(profile, "convert", 4)
     else:
-        [finding] = of_kind(profile, "straggler", "stuck")
-        assert (finding.kind, function_of(finding)) == ("straggler", "parse_again")
-        assert subtask_of(profile, finding).task_id == refs[slow].task_id().hex()
+        [finding] = of_kind(profile, "straggler")
+        assert function_of(finding) == "parse_again"
+        # Now and then every sample falls into the slow path, and the task also looks stuck there.
+        named = {subtask_of(profile, each).task_id for each in of_kind(profile, "straggler", "stuck")}
+        assert named == {refs[slow].task_id().hex()}
     [hotspot] = of_kind(profile, "hotspot")
     assert (hotspot.vertex, function_of(hotspot)) == ("convert", "burn")
 
