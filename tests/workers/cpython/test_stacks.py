@@ -44,8 +44,9 @@ def test_a_quick_deep_recursion_is_read_from_its_root(play, python, depth):
     _, reader, _ = play(python, "plunging", str(depth))
     stacks = [names_of(thread.stack) for thread in samples_while_running(reader, 1000)]
     whole = [names for names in stacks if names[:2] == ["<module>", "plunging"] and len(names) <= depth + 3]
-    # 3.10 has no chunks. Its frames are freed faster than they can be copied one by one.
-    assert len(whole) >= (850 if reader.version >= (3, 11) else 100)
+    # The read races with the target, which frees its frames. From 3.13 the target wins far more often,
+    # by a margin that depends on the machine. 3.10 has no chunks, so its frames are copied one by one.
+    assert len(whole) >= {(3, 10): 100, (3, 11): 850, (3, 12): 850}.get(reader.version[:2], 400)
     assert len(stacks) - len(whole) - stacks.count([]) <= 10  # the rest are unreadable, and not wrong
     deep = depth * 2 / 3 if reader.version >= (3, 11) else 3
     read_until(reader, lambda: deep < len(main_thread(reader).stack.frames) <= depth + 3)
