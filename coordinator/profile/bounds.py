@@ -45,7 +45,7 @@ def fold_smallest(
             pieces[(work.lease_key if work.actor_id else work.task_id) if work.task_id else track].append(
                 track
             )
-    ended = [piece for piece in pieces.values() if not _runs(piece, running)]
+    ended = [piece for piece in pieces.values() if not any(still_runs(each, running) for each in piece)]
     remainders: dict[TrackId, TrackId] = {}
     lost: Counter[VertexKey] = Counter()
     for piece in sorted(ended, key=lambda tracks: -sum(map(samples.__getitem__, tracks))):
@@ -58,8 +58,8 @@ def fold_smallest(
     return remainders, lost
 
 
-def _runs(tracks: list[TrackId], running: Collection[str]) -> bool:
-    return any(track.work.task_id and track.work.lease_key in running for track in tracks)
+def still_runs(track: TrackId, running: Collection[str]) -> bool:
+    return bool(track.work.task_id) and track.work.lease_key in running
 
 
 def _remainder_of(track: TrackId) -> TrackId:

@@ -18,7 +18,14 @@ from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from coordinator.profile.assembly import VertexKey, assemble
-from coordinator.profile.bounds import Bounds, fold_smallest, thin_usage, useful_bucket, without_lost_tasks
+from coordinator.profile.bounds import (
+    Bounds,
+    fold_smallest,
+    still_runs,
+    thin_usage,
+    useful_bucket,
+    without_lost_tasks,
+)
 from coordinator.profile.model import Node, ProfileData
 from coordinator.profile.segment import Segment, fuse, seal
 from coordinator.profile.stacks import Location, StackTable
@@ -168,7 +175,7 @@ class Merger:
         bounds = self._bounds
         running, keep = frozenset().union(*self.running.values()), bounds.tracks // 2
         # Weighing the tracks is dear, and in a wide round nearly all of them still run.
-        ended = sum(not (each.work.task_id and each.work.lease_key in running) for each in self._size.tracks)
+        ended = sum(not still_runs(each, running) for each in self._size.tracks)
         remainders, lost = fold_smallest(self._segments if ended > keep else (), running, keep)
         if remainders:
             message = "To bound memory, the smallest subtasks and calls are folded into remainders."
