@@ -223,7 +223,7 @@ class _Channel(AbstractContextManager):
     def __exit__(self, *_):
         pass
 
-    def unary_unary(self, path, request_serializer, response_deserializer, **_):
+    def unary_unary(self, path, request_serializer, response_deserializer=bytes, **_):
         def call(request, timeout, **_):
             world, method = self._world(), path.rpartition("/")[2]
             world.calls[method] += 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -32,10 +32,12 @@ from rayflame_workers.ray_private.records import (
 )
 from rayflame_workers.ray_private.scheduling import Account, Capacity, GroupRecord, Occupant, TaskPage
 from rayflame_workers.ray_private.stock import Monitor, Stock, monitor_of
+from rayflame_workers.ray_private.wire import in_pieces
 
 GCS_TIMEOUT_SECONDS = 5.0
 # A raylet answers only when all its workers have, so one frozen worker makes it wait for ever.
 NODE_TIMEOUT_SECONDS = 1.0
+_GET_TASK_EVENTS = "/ray.rpc.TaskInfoGcsService/GetTaskEvents"
 _CHANNEL_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", 2**29)]
 
 
@@ -66,6 +68,9 @@ class Cluster:
     def __init__(self, gcs_address: str) -> None:
         channel = init_grpc_channel(gcs_address, _CHANNEL_OPTIONS)
         self._tasks = gcs_service_pb2_grpc.TaskInfoGcsServiceStub(channel)
+        self._task_bytes = channel.unary_unary(
+            _GET_TASK_EVENTS, gcs_service_pb2.GetTaskEventsRequest.SerializeToString
+        )
         self._actors = gcs_service_pb2_grpc.ActorInfoGcsServiceStub(channel)
         self._workers = gcs_service_pb2_grpc.WorkerInfoGcsServiceStub(channel)
         self._nodes = gcs_service_pb2_grpc.NodeInfoGcsServiceStub(channel)
@@ -118,9 +123,7 @@ class Cluster:
         request.filters.exclude_driver = True
         if job_id:
             request.filters.job_filters.add(job_id=bytes.fromhex(job_id))
-        reply = _ask(self._tasks.GetTaskEvents, request)
-        found = list(map(records.timed_task_record, reply.events_by_task))
-        return found, len(found) + reply.num_truncated
+        return self._task_records(request, read=records.timed_task_record)
 
     def unfinished_tasks(
         self,
@@ -145,12 +148,19 @@ class Cluster:
         return scheduling.task_page(_ask(self._tasks.GetTaskEvents, request))
 
     def _task_records(
-        self, request: Any, among: Container[str] | None = None
+        self,
+        request: Any,
+        among: Container[str] | None = None,
+        read: Callable[[Any], TaskRecord] = records.task_record,
     ) -> tuple[list[TaskRecord], int]:
-        reply = _ask(self._tasks.GetTaskEvents, request)
-        events = reply.events_by_task
-        found = [records.task_record(each) for each in events if among is None or each.task_id.hex() in among]
-        return found, len(events) + reply.num_truncated
+        found: list[TaskRecord] = []
+        total = 0
+        for piece in in_pieces(_ask(self._task_bytes, request)):
+            reply = gcs_service_pb2.GetTaskEventsReply.FromString(piece)
+            events = reply.events_by_task
+            found += [read(each) for each in events if among is None or each.task_id.hex() in among]
+            total += len(events) + reply.num_truncated
+        return found, total
 
     def actor(self, actor_id: str) -> ActorRecord | None:
         request = gcs_service_pb2.GetActorInfoRequest(actor_id=bytes.fromhex(actor_id))
