@@ -60,17 +60,15 @@ def node_batches(nodes: int, window: float, waiting: bool) -> list[protocol.Samp
     ends = [round(end / SLOT_SECONDS) * SLOT_SECONDS for end in ends if window - end > period / 4] + [window]
     batches = []
     for sequence, (start, end) in enumerate(zip([0.0, *ends], ends, strict=False)):
-        used, rows, row_waits, parts, seconds = {}, protocol.new_rows(), protocol.new_rows(), [], end - start
+        used, rows, parts, seconds = {}, [], [], end - start
         ticks = range(round(start / INTERVAL), round(end / INTERVAL))
         for number, track in enumerate(tracks):
             cells = Counter(
                 (rng.randrange(STACKS), int((tick + 0.5) * INTERVAL / SLOT_SECONDS)) for tick in ticks
             )
             for (stack, slot), count in cells.items():
-                rows.extend(
-                    (used.setdefault(stack, len(used)), 0, slot, count, round(count * INTERVAL * 1e6))
-                )
-            row_waits.extend([number] * len(cells))
+                micros = round(count * INTERVAL * 1e6)
+                rows.append((used.setdefault(stack, len(used)), 0, slot, number * waiting, count, micros))
             parts.append(protocol.TrackPart(track, len(cells), user=seconds / 50, waiting=seconds * 0.98))
         cpu = (seconds, seconds / 4, 0.0, 0.0, 0.0, seconds * (WORKERS - 1.25))
         batch = protocol.SampleBatch(
@@ -81,14 +79,13 @@ def node_batches(nodes: int, window: float, waiting: bool) -> list[protocol.Samp
             end == window,
             b"".join(keys[stack] for stack in used),
             protocol.pack_traces([traces[stack] for stack in used]),
-            rows.tobytes(),
+            protocol.as_columns(rows),
             parts,
             [track.work.lease_key for track in tracks],
             samplers=["outside"],
             effort=protocol.Effort(seconds, len(ticks), len(ticks) * WORKERS),
             usage=protocol.NodeUsage(end, seconds, WORKERS, *cpu, 2**33, 2**38, 0, 0),
-            waits=waits if waiting else (),
-            row_waits=row_waits.tobytes() if waiting else b"",
+            waits=waits if waiting else [protocol.NO_WAIT],
         )
         batches.append(batch)
     return batches

@@ -13,8 +13,12 @@ import statistics
 import sys
 import threading
 import time
+from array import array
 from collections import Counter
+from functools import partial
+from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import ray
@@ -27,7 +31,7 @@ from rayflame_workers.ray_private.cluster import Cluster
 IS_RELEASED = not hasattr(protocol, "BatchPacker")
 if IS_RELEASED:
     from coordinator.actor import Coordinator
-    from coordinator.agents import AgentPool
+    from coordinator.agents import AgentLink, AgentPool
     from coordinator.metrics import published_durations
     from coordinator.runner import Workshop
     from coordinator.settings import Settings
@@ -35,6 +39,7 @@ if IS_RELEASED:
     from coordinator import launch
 else:
     from coordinator.head.actor import Coordinator
+    from coordinator.head.rounds.agents import AgentLink
     from coordinator.head.rounds.workshop import Workshop
     from coordinator.remote import launch
     from coordinator.remote.metrics import published_durations
@@ -57,6 +62,12 @@ def packed(batches: list[dict]) -> list[tuple[float, bytes]]:
             return make(protocol.TrackPart, fields | track)
         return make(protocol.TrackPart, fields, track=make(protocol.TrackId, track))
 
+    def rows(columns):
+        """The first release has no waits, and takes one row after another."""
+        if IS_RELEASED:
+            return array("I", chain.from_iterable(zip(*columns[:3], *columns[4:], strict=True))).tobytes()
+        return columns
+
     pack, found = protocol.pack if IS_RELEASED else protocol.BatchPacker().pack, []
     for fields in batches:
         batch = make(
@@ -64,10 +75,11 @@ def packed(batches: list[dict]) -> list[tuple[float, bytes]]:
             fields,
             round_id=ROUND_MARK,
             stream=STREAM_MARK,
+            rows=rows(fields["rows"]),
             tracks=[part(each) for each in fields["tracks"]],
             effort=make(protocol.Effort, fields["effort"]),
             usage=make(protocol.NodeUsage, fields["usage"]),
-            waits=[make(protocol.Wait, each) for each in fields["waits"]],
+            waits=[make(protocol.Wait, each) for each in fields["waits"] if not IS_RELEASED],
         )
         found.append((batch.usage.end, pack(batch)))
     return found
@@ -99,18 +111,15 @@ class SimulatedCoordinator(Coordinator):
     def _make_workshop(self) -> Workshop:
         replayer = self._replayer
 
-        class Link:
+        class Link(AgentLink):
             users, last_used, has_answered = 0, 0.0, False  # the released pool keeps these in its links
 
             def __init__(self, node) -> None:
-                self._node = node.node_id[:8]
+                sample = SimpleNamespace(remote=partial(replayer.sample.remote, node.node_id[:8]))
+                self._actor = SimpleNamespace(sample=sample)
 
             async def ready(self, selection) -> None:
                 pass
-
-            async def sample(self, request: bytes):
-                async for batch in replayer.sample.remote(self._node, request):
-                    yield await batch
 
             def finish(self, stream: str) -> None:
                 pass

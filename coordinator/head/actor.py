@@ -191,7 +191,7 @@ class Coordinator(Head):
 
     def __init__(self, settings: Settings) -> None:
         # Merging and reading run in other threads, and must not keep the event loop from the GIL for long.
-        sys.setswitchinterval(0.001)
+        sys.setswitchinterval(0.0005)
         # A full collection of a large profile stalls all calls, so it waits until no round is in flight.
         gc.freeze()
         gc.set_threshold(10_000, 2, 1000)

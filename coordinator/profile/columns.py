@@ -6,7 +6,7 @@ Each column has the narrowest type that holds it, so do arithmetic through `tota
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from rayflame_workers.protocol import AWAITING, NO_WAIT, ROW_TYPE, ROW_WIDTH, Wait
+from rayflame_workers.protocol import AWAITING, NO_WAIT, Wait, as_columns
 
 Array = NDArray[Any]
 
 TIMES = ("user", "system", "queued", "waiting", "native")  # seconds, per track
-_CHUNK_ROWS = 2**18  # bounds a pass's scratch memory, and how long it keeps other threads waiting
+_CHUNK_ROWS = 2**16  # a pass's scratch memory stays in the cache, and other threads soon get their turn
 
 
 def narrow(numbers: ArrayLike) -> Array:
@@ -50,11 +50,8 @@ class Rows(NamedTuple):
     micros: Array
 
     @classmethod
-    def unpack(cls, packed: bytes, waits: bytes = b"") -> Rows:
-        """From the form in which agents send rows."""
-        stack, state, slot, samples, micros = np.frombuffer(packed, ROW_TYPE).reshape(-1, ROW_WIDTH).T
-        wait = np.frombuffer(waits, ROW_TYPE) if waits else np.zeros_like(stack)
-        return cls._make(map(narrow, (stack, state, slot, wait, samples, micros)))
+    def of(cls, columns: Iterable[ArrayLike]) -> Rows:
+        return cls._make(map(np.asarray, columns))
 
     @property
     def size(self) -> int:
@@ -66,7 +63,9 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    rows: Rows = field(default_factory=lambda: Rows.unpack(b""))  # those of track 0, then of track 1, ...
+    rows: Rows = field(
+        default_factory=lambda: Rows.of(as_columns(()))
+    )  # those of track 0, then of track 1, ...
     sizes: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # rows per track
     times: Array = field(default_factory=lambda: np.zeros((0, len(TIMES))))
     waits: Sequence[Wait] = (NO_WAIT,)
@@ -100,7 +99,10 @@ class Columns:
             starts, sizes = self.starts[own], self.sizes[own]
             are_neighbours = own[-1] - own[0] == len(own) - 1
             which = slice(starts[0], starts[-1] + sizes[-1]) if are_neighbours else spans(starts, sizes)
-            yield np.repeat(own, sizes), self.rows.at(which)
+            rows = self.rows.at(which)
+            # numpy would widen these for every lookup.
+            indexes = {"stack": rows.stack.astype(np.intp), "wait": rows.wait.astype(np.intp)}
+            yield np.repeat(own, sizes), rows._replace(**indexes)
 
     def compacted(self, slots_per_bucket: int) -> Columns:
         """With one row for each key of a track in a time bucket."""

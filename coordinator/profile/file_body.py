@@ -5,9 +5,9 @@ A reader passes over names that it does not know, and gives those that a file la
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import msgpack
 import numpy as np
@@ -24,6 +24,13 @@ from rayflame_workers.protocol import Effort, Frame, NodeUsage, Problem, Wait, p
 _T = TypeVar("_T")
 
 _PIECE = 2**13  # values packed in one call, which keeps the GIL
+
+
+class _Column(NamedTuple):
+    """A list whose values are made only as they are packed."""
+
+    sources: Sequence[Any] | Array
+    make: Callable[[Any], object]
 
 
 def pieces(profile: ProfileData) -> Iterator[bytes]:
@@ -48,12 +55,16 @@ def _body(profile: ProfileData) -> dict[str, Any]:
         "waits": as_table(Wait, columns.waits),
         "rows": {name: {"bytes": c.itemsize, "values": c} for name, c in columns.rows._asdict().items()},
         "tracks": as_table(Track, tracks, without="number")
-        | {"rows": columns.sizes.tolist(), **dict(zip(TIMES, columns.times.T.tolist(), strict=True))},
-        "attempts": as_table(Attempt, attempts) | {"tracks": [_numbers(each.tracks) for each in attempts]},
+        | {
+            "rows": columns.sizes.tolist(),
+            **{name: _Column(columns.times[:, at], float) for at, name in enumerate(TIMES)},
+        },
+        "attempts": as_table(Attempt, attempts)
+        | {"tracks": _Column(attempts, lambda each: _numbers(each.tracks))},
         "subtasks": as_table(Subtask, subtasks)
         | {
             "attempts": [len(s.attempts) for s in subtasks],
-            "tracks": [_numbers(s.unattributed) for s in subtasks],
+            "tracks": _Column(subtasks, lambda each: _numbers(each.unattributed)),
         },
         "vertices": as_table(Vertex, vertices)
         | {"key": list(profile.vertices), "subtasks": [len(each.subtasks) for each in vertices]},
@@ -135,11 +146,12 @@ def _packed(value: object) -> Iterator[bytes]:
         yield from (
             pack_value(value[at : at + firsts.step].astype(f"<u{value.itemsize}").tobytes()) for at in firsts
         )
-    elif isinstance(value, list):
+    elif isinstance(value, list | _Column):
+        sources, make = value if isinstance(value, _Column) else (value, None)
         packer = msgpack.Packer()
-        yield packer.pack_array_header(len(value))
-        for at in range(0, len(value), _PIECE):
-            piece = value[at : at + _PIECE]
+        yield packer.pack_array_header(len(sources))
+        for at in range(0, len(sources), _PIECE):
+            piece = list(map(make, sources[at : at + _PIECE])) if make else sources[at : at + _PIECE]
             yield pack_value(piece)[len(packer.pack_array_header(len(piece))) :]
     else:
         yield pack_value(value)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from coordinator.profile.columns import TIMES, Columns, Rows
+from coordinator.profile.columns import TIMES, Columns, Rows, narrow
 from coordinator.profile.model import Attempt, Node, ProfileData, Subtask, Track, Vertex
 from coordinator.profile.stacks import Location, StackTable
 from rayflame_workers.protocol import Effort, Frame, NodeUsage, Problem
@@ -47,8 +47,13 @@ def fill(profile: ProfileData, body: dict[str, Any]) -> None:
     }
     profile.problems = [Problem(*problem) for problem in body["problems"]]
     columns = Columns(
-        Rows.unpack(b"".join(rows for _, rows, _ in found)),
+        _rows(b"".join(rows for _, rows, _ in found)),
         np.array([len(rows) // _ROW_BYTES for _, rows, _ in found], np.int64),
         np.array([usage for _, _, usage in found], float).reshape(len(found), len(TIMES)),
     )
     profile.adopt(columns, [track for track, _, _ in found])
+
+
+def _rows(packed: bytes) -> Rows:
+    stack, state, slot, samples, micros = np.frombuffer(packed, "<u4").reshape(-1, 5).T
+    return Rows._make(map(narrow, (stack, state, slot, np.zeros_like(stack), samples, micros)))

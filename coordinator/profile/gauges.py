@@ -59,7 +59,7 @@ class Gauges:
     steps: Array = field(default_factory=lambda: _table(STEP_WIDTH))
 
     @classmethod
-    def unpack(cls, batch: SampleBatch, stacks: Sequence[int]) -> Gauges:
+    def unpack(cls, batch: SampleBatch, stacks: Array) -> Gauges:
         """`stacks` is the profile's index for each stack of the batch."""
         if not batch.gauges:
             return NO_GAUGES

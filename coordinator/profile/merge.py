@@ -11,13 +11,14 @@ from __future__ import annotations
 
 import math
 import threading
-from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
-from coordinator.profile.assembly import VertexKey, assemble
+from coordinator.profile.assembly import Assembly, VertexKey
 from coordinator.profile.bounds import (
     Bounds,
     fold_smallest,
@@ -26,53 +27,12 @@ from coordinator.profile.bounds import (
     useful_bucket,
     without_lost_tasks,
 )
+from coordinator.profile.interner import OTHER_STACKS, Interner
 from coordinator.profile.model import Node, ProfileData
 from coordinator.profile.segment import Segment, fuse, seal
-from coordinator.profile.stacks import Location, StackTable
-from rayflame_workers.protocol import SLOT_SECONDS, Frame, Problem, SampleBatch, TrackId, mark, unpack_traces
+from rayflame_workers.protocol import SLOT_SECONDS, Problem, SampleBatch, TrackId
 
-OTHER_STACKS = mark("other stacks")
 PROBLEMS_PER_CAUSE = 20
-
-
-@dataclass
-class Interner:
-    table: StackTable
-    limit: int
-    frames: dict[Frame, int] = field(default_factory=dict)
-    locations: dict[tuple[Frame, int], int] = field(default_factory=dict)
-    by_key: dict[int, int] = field(default_factory=dict)
-    overflow: int | None = None  # the stack that stands for all those past the limit
-
-    def indexes(self, batch: SampleBatch) -> list[int]:
-        """The profile's index for each stack of the batch."""
-        keys = array("Q", batch.stack_keys)
-        try:
-            return list(map(self.by_key.__getitem__, keys))
-        except KeyError:
-            locations, stacks = unpack_traces(batch.stacks)
-        if self.overflow is None:
-            own = [self._location(location) for location in locations]
-            for key, stack in zip(keys, stacks, strict=True):
-                if key not in self.by_key:
-                    self.by_key[key] = self._add(map(own.__getitem__, stack))
-            if len(self.by_key) >= self.limit:
-                self.overflow = self._add([self._location((OTHER_STACKS, 0))])
-        return [self.by_key.get(key, self.overflow or 0) for key in keys]
-
-    def _add(self, stack: Iterable[int]) -> int:
-        self.table.stacks.append(tuple(stack))
-        return len(self.table.stacks) - 1
-
-    def _location(self, location: tuple[Frame, int]) -> int:
-        if location not in self.locations:
-            frame, line = location
-            if frame not in self.frames:
-                self.frames[frame] = len(self.table.frames)
-                self.table.frames.append(frame)
-            self.locations[location] = len(self.table.locations)
-            self.table.locations.append(Location(self.frames[frame], line))
-        return self.locations[location]
 
 
 @dataclass(frozen=True)
@@ -83,12 +43,12 @@ class Snapshot:
     segments: Sequence[Segment]
     folded: Mapping[VertexKey, int]
 
-    def profile(self) -> ProfileData:
+    def profile(self, assembly: Assembly | None = None) -> ProfileData:
         """A new one, which is the caller's to change. Subtasks are numbered as they were first seen."""
         head = self.head
         nodes = {key: replace(node) for key, node in head.nodes.items()}
         profile = replace(head, stacks=head.stacks.copy(), nodes=nodes, problems=list(head.problems))
-        assemble(profile, self.segments, self.folded)
+        (assembly or Assembly(self.segments)).fill(profile, self.folded)
         return profile
 
 
@@ -103,11 +63,12 @@ class Merger:
         self._interner = Interner(head.stacks, self._bounds.stacks)
         self._lock = threading.Lock()
         self._segments: list[Segment] = []
+        self._assembly = Assembly()  # of those segments
         self._folded: Counter[VertexKey] = Counter()
         self._problems: dict[str, dict[Problem, None]] = {}
         self._unlisted: Counter[str] = Counter()
         self._size = _Size()
-        self._tidy_at = self._size.limits(self._bounds)
+        self._tidy_at = self._limits()
 
     def add(self, batch: SampleBatch) -> None:
         segment = seal(batch, self.head.started, self._interner.indexes(batch))
@@ -126,7 +87,8 @@ class Merger:
             if batch.tracks:
                 self.sampled_nodes.add(batch.node_id)
         self.samples += segment.samples
-        self._size.add(segment)
+        if batch.tracks or batch.gauges:
+            self._count(segment)
         for problem in batch.problems:
             self.note(problem)
         if batch.usage:
@@ -158,6 +120,21 @@ class Merger:
             head = replace(self.head, nodes=dict(self.head.nodes), problems=problems)
             return Snapshot(head, list(self._segments), self._folded)
 
+    def last(self) -> Callable[[], ProfileData]:
+        """As `snapshot().profile`, but quicker. For the writer, once, after the last batch."""
+        return partial(self.snapshot().profile, self._assembly)
+
+    def _count(self, segment: Segment) -> None:
+        self._assembly.add(segment)
+        awaited = sum(len(wait.tasks) for wait in segment.columns.waits)
+        rows = self._size.rows + segment.columns.rows.size
+        self._size = _Size(self._assembly.track_count, rows, self._size.awaited + awaited)
+
+    def _limits(self) -> _Size:
+        """What is still running cannot be folded. Doubling keeps the cost of tidying linear all the same."""
+        least = _Size(self._bounds.tracks, self._bounds.rows, self._bounds.awaited)
+        return _Size._make(max(bound, 2 * size) for bound, size in zip(least, self._size, strict=True))
+
     def _keep_in_bounds(self, elapsed: float) -> None:
         bounds, bucket = self._bounds, self.head.bucket_seconds
         if self._interner.overflow is not None:
@@ -165,9 +142,7 @@ class Merger:
             self.note(Problem("stacks_folded", message + " Profile a shorter window or one vertex."))
         while elapsed > bucket * bounds.buckets:
             bucket *= 2
-        is_crowded = any(
-            size > limit for size, limit in zip(self._size.figures(), self._tidy_at, strict=True)
-        )
+        is_crowded = any(size > limit for size, limit in zip(self._size, self._tidy_at, strict=True))
         if bucket > self.head.bucket_seconds or (is_crowded and elapsed > bounds.grace_seconds):
             self._tidy(round(bucket / SLOT_SECONDS), math.ceil(elapsed / SLOT_SECONDS))
 
@@ -175,7 +150,8 @@ class Merger:
         bounds = self._bounds
         running, keep = frozenset().union(*self.running.values()), bounds.tracks // 2
         # Weighing the tracks is dear, and in a wide round nearly all of them still run.
-        ended = sum(not still_runs(each, running) for each in self._size.tracks)
+        tracks = set(chain.from_iterable(each.tracks for each in self._segments))
+        ended = sum(not still_runs(each, running) for each in tracks)
         remainders, lost = fold_smallest(self._segments if ended > keep else (), running, keep)
         if remainders:
             message = "To bound memory, the smallest subtasks and calls are folded into remainders."
@@ -192,10 +168,10 @@ class Merger:
         with self._lock:
             self._segments, self._folded = segments, self._folded + lost
             self.head.bucket_seconds = slots * SLOT_SECONDS
-        self._size = _Size()
+        self._size, self._assembly = _Size(), Assembly()
         for segment in segments:
-            self._size.add(segment)
-        self._tidy_at = self._size.limits(bounds)
+            self._count(segment)
+        self._tidy_at = self._limits()
 
     def _by_node(self, segments: Iterable[Segment], remainders: Mapping[TrackId, TrackId]) -> list[Segment]:
         by_node: dict[str, list[Segment]] = defaultdict(list)
@@ -212,21 +188,7 @@ class Merger:
         return blurred
 
 
-@dataclass
-class _Size:
-    tracks: set[TrackId] = field(default_factory=set)
+class _Size(NamedTuple):
+    tracks: int = 0
     rows: int = 0
     awaited: int = 0
-
-    def add(self, segment: Segment) -> None:
-        self.tracks.update(segment.tracks)
-        self.rows += segment.columns.rows.size
-        self.awaited += sum(len(wait.tasks) for wait in segment.columns.waits)
-
-    def figures(self) -> tuple[int, int, int]:
-        return len(self.tracks), self.rows, self.awaited
-
-    def limits(self, bounds: Bounds) -> tuple[int, int, int]:
-        """What is still running cannot be folded. Doubling keeps the cost of tidying linear all the same."""
-        tracks, rows, awaited = (2 * size for size in self.figures())
-        return max(bounds.tracks, tracks), max(bounds.rows, rows), max(bounds.awaited, awaited)

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from coordinator.profile.columns import TIMES, Columns, Part, Rows, join, narrow
+from coordinator.profile.columns import TIMES, Array, Columns, Part, Rows, join, narrow
 from coordinator.profile.gauges import NO_GAUGES, SLOT, Gauges, join_gauges
-from rayflame_workers.protocol import AWAITING, NO_WAIT, SLOT_SECONDS, SampleBatch, TrackId
+from rayflame_workers.protocol import AWAITING, SLOT_SECONDS, SampleBatch, TrackId
 
 
 class Segment(NamedTuple):
@@ -32,15 +32,14 @@ class Segment(NamedTuple):
         return round((self.start - origin) / SLOT_SECONDS)
 
 
-def seal(batch: SampleBatch, opened: float, stacks: Sequence[int]) -> Segment:
+def seal(batch: SampleBatch, opened: float, stacks: Array) -> Segment:
     """`opened` is the window's start, and `stacks` the profile's index for each stack of the batch."""
-    rows = Rows.unpack(batch.rows, batch.row_waits)
+    rows = Rows.of(batch.rows)
     gauges = Gauges.unpack(batch, stacks)
     first = min((int(slots.min()) for slots in (rows.slot, gauges.points[:, SLOT]) if len(slots)), default=0)
-    rows = rows._replace(stack=narrow(stacks)[rows.stack], slot=narrow(rows.slot - first))
+    rows = rows._replace(stack=narrow(stacks).take(rows.stack), slot=narrow(rows.slot - first))
     figures = np.array([part[1:] for part in batch.tracks], float).reshape(-1, 1 + len(TIMES))
-    waits = batch.waits if batch.row_waits else (NO_WAIT,)
-    columns = Columns(rows, figures[:, 0].astype(np.int64), figures[:, 1:], waits)
+    columns = Columns(rows, figures[:, 0].astype(np.int64), figures[:, 1:], batch.waits)
     tracks = [part.track for part in batch.tracks]
     return Segment(batch.node_id, opened + first * SLOT_SECONDS, tracks, columns, gauges.shifted(-first))
 

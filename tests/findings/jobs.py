@@ -10,7 +10,7 @@ from coordinator.profile.columns import TIMES, Columns, Rows
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Usage, Vertex
 from coordinator.profile.stacks import Location
 from coordinator.report.profile import Profile
-from rayflame_workers.protocol import ON_CPU, ROW_WIDTH, SLOT_SECONDS, new_rows
+from rayflame_workers.protocol import ON_CPU, SLOT_SECONDS, as_columns
 from tests.support.profiles import INTERVAL, JOB, NODE, frame, trace
 
 EPOCH = 1_700_000_000.0
@@ -82,8 +82,9 @@ class Job:
 
     def profile(self):
         tracks, rows, times = zip(*self._tracks, strict=True) if self._tracks else ((), (), ())
-        sizes = np.array([len(each) // ROW_WIDTH for each in rows], int)
-        columns = Columns(Rows.unpack(b"".join(rows)), sizes, np.array(times).reshape(-1, len(TIMES)))
+        sizes = np.array([len(each) for each in rows], int)
+        rows = Rows.of(as_columns([row for each in rows for row in each]))
+        columns = Columns(rows, sizes, np.array(times).reshape(-1, len(TIMES)))
         self.data.adopt(columns, tracks)
         return Profile._of(self.data)
 
@@ -98,10 +99,10 @@ class Job:
                 if id(what) not in self._stacks:
                     self._stacks[id(what)] = self._intern(what[0]), what
                 tick += 1
-        rows = new_rows()
+        rows = []
         for (key, slot), samples in cells.items():
             stack, (_, state) = self._stacks[key]
-            rows.extend((stack, state, slot, samples, round(samples * INTERVAL * 1e6)))
+            rows.append((stack, state, slot, 0, samples, round(samples * INTERVAL * 1e6)))
         return rows, now
 
     def _intern(self, entries):

@@ -66,7 +66,7 @@ def test_an_attempt_has_one_pending_request_however_many_rounds_wait(book):
     }
 
     book.accept(reply(requests[0], final=True))
-    assert book.pending["t:0"].rounds == [second]
+    assert book.pending["t:0"].rounds == (second,)
     book.accept(reply(requests[1], running=["u:0"]))
     assert set(book.pending) == {"n1", "u:0"}
 

@@ -9,6 +9,7 @@ import pytest
 from coordinator import TargetNotFound
 from coordinator.head.rounds.numbering import Numbering
 from coordinator.profile.bounds import Bounds
+from coordinator.profile.file_format import encode
 from coordinator.report import queries
 from coordinator.report.profile import Profile
 from rayflame_workers.protocol import AWAITING, HOLDS_GIL, ON_CPU, Wait
@@ -151,6 +152,22 @@ def test_a_snapshot_is_what_had_arrived_whatever_comes_after():
         samples, snapshot = snapshots[count - 1]
         assert Profile._of(snapshot.profile()).flame() == profile(*batches[:count]).flame()
         assert snapshot.profile().samples == samples
+
+
+@pytest.mark.parametrize("bounds", [Bounds(), Bounds(buckets=8, tracks=40, rows=600)])
+def test_the_profile_that_is_assembled_on_the_way_is_that_of_the_last_snapshot(bounds):
+    merged = merger(bounds)
+    for each in random_batches(1):
+        merged.add(each)
+        merged.snapshot().profile()
+    assert encode(merged.snapshot().profile()) == encode(merged.last()())
+
+
+def test_threads_and_calls_that_come_back_keep_their_tracks():
+    pieces = [(call(0, number), tid) for number in range(3) for tid in (1, 2, 3)]
+    batches = [batch(*[track(work, row(trace("f")), tid=tid) for work, tid in pieces]) for _ in range(2)]
+    (actor,) = profile(*batches).vertices["Trainer.step"].subtasks
+    assert [[each.samples for each in attempt.tracks] for attempt in actor.attempts] == [[2, 2, 2]] * 3
 
 
 def test_waits_for_folded_tasks_keep_their_actor_and_say_so():

@@ -64,19 +64,18 @@ def node_usage(end=5.0, seconds=5.0, cores=4, **figures):
 
 def batch(*tracks, node=NODE, round_id="0" * 16, stream="s", sequence=0, final=True, levels=(), **fields):
     traces, waits = {}, {}
-    rows, row_waits = protocol.new_rows(), protocol.new_rows()
-    for _, track_rows in tracks:
-        for stack, *numbers, wait in track_rows:
-            row_waits.append(waits.setdefault(wait, len(waits)))
-            rows.extend([traces.setdefault(stack, len(traces)), *numbers])
+    rows = [
+        (traces.setdefault(stack, len(traces)), state, slot, waits.setdefault(wait, len(waits)), *amounts)
+        for _, track_rows in tracks
+        for stack, state, slot, *amounts, wait in track_rows
+    ]
     packed = pack_levels(levels, lambda activity: traces.setdefault(activity.trace, len(traces)))
     fields.update(zip(("gauges", "points", "steps"), ([each.gauge for each in levels], *packed), strict=True))
     fields = {"usage": node_usage(), "effort": Effort(5.0, 100, 100), "samplers": ["outside"], **fields}
-    fields.update(waits=list(waits), row_waits=row_waits.tobytes())
+    fields.update(waits=list(waits), rows=protocol.as_columns(rows), tracks=[part for part, _ in tracks])
     keys = b"".join(map(protocol.trace_key, traces))
-    parts = [part for part, _ in tracks]
     stacks = protocol.pack_traces(list(traces))
-    made = SampleBatch(round_id, node, stream, sequence, final, keys, stacks, rows.tobytes(), parts, **fields)
+    made = SampleBatch(round_id, node, stream, sequence, final, keys, stacks, **fields)
     return protocol.BatchUnpacker().unpack(protocol.BatchPacker().pack(made))
 
 
@@ -89,4 +88,4 @@ def profile(*batches, **options):
     merged = merger(**options)
     for each in batches:
         merged.add(each)
-    return Profile._of(merged.snapshot().profile())
+    return Profile._of(merged.last()())

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from rayflame_workers.protocol import BatchPacker, BatchUnpacker, Wait
+from rayflame_workers.protocol import BatchPacker, BatchUnpacker, Wait, as_columns
 from tests.support.profiles import batch, row, task, trace, track
 
 
@@ -26,3 +26,10 @@ def test_every_batch_of_a_stream_arrives_as_it_was_sent(seed):
     for _ in range(20):
         sent = batch_of(rng.choices(range(8), k=rng.randrange(6)))
         assert unpacker.unpack(packer.pack(sent)) == sent
+
+
+@pytest.mark.parametrize(("largest", "size"), [(0, 1), (255, 1), (256, 2), (65_535, 2), (2**32 - 1, 4)])
+def test_a_column_is_as_narrow_as_its_largest_number_allows(largest, size):
+    sent = batch()._replace(rows=as_columns([(0, 1, 2, 0, 3, largest), (1, 0, 0, 0, 0, 0)]))
+    *_, samples, micros = BatchUnpacker().unpack(BatchPacker().pack(sent)).rows
+    assert (list(micros), micros.itemsize, samples.itemsize) == ([largest, 0], size, 1)

@@ -1,7 +1,7 @@
 """What the coordinator and its agents say to each other, as msgpack.
 
-A batch's rows are packed arrays and its stacks have content keys, so that merging needs no Python step per
-row and none per known stack. A track, wait or gauge that the stream's previous batch had travels as its
+A batch's rows are columns of numbers and its stacks have content keys, so that merging needs no Python step
+per row and none per known stack. A track, wait or gauge that the stream's previous batch had travels as its
 number there, so a stream's batches must all be unpacked, in order.
 """
 
@@ -12,8 +12,8 @@ from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from hashlib import blake2b
-from itertools import count
-from typing import Any, NamedTuple
+from itertools import count, starmap
+from typing import Any, NamedTuple, get_args
 
 import msgpack
 
@@ -23,9 +23,7 @@ NAMESPACE = "rayflame"  # of the profiler's own actors
 BATCH_SECONDS = 2.0
 SLOT_SECONDS = 0.5  # the finest time bucket
 
-# A row is five unsigned 32-bit numbers: stack, state, slot, count, microseconds.
-ROW_WIDTH = 5
-ROW_TYPE = "I"
+Row = tuple[int, int, int, int, int, int]  # stack, state, slot, wait, samples, microseconds; each below 2**32
 
 # The bits of a row's state.
 ON_CPU = 1
@@ -213,6 +211,16 @@ class Effort(NamedTuple):
         return Effort._make(mine + theirs for mine, theirs in zip(self, other, strict=True))
 
 
+def as_columns(rows: Sequence[Row]) -> list[array[int]]:
+    """Each of the narrowest type that holds it, as the coordinator keeps them."""
+    columns = zip(*rows, strict=True) if rows else [()] * len(get_args(Row))
+    return [array(_narrowest(max(column, default=0)), column) for column in columns]
+
+
+def _narrowest(largest: int) -> str:
+    return "B" if largest < 2**8 else "H" if largest < 2**16 else "I"
+
+
 class SampleBatch(NamedTuple):
     round_id: str
     node_id: str
@@ -221,21 +229,17 @@ class SampleBatch(NamedTuple):
     final: bool
     stack_keys: bytes = b""
     stacks: bytes = b""
-    rows: bytes = b""  # of all tracks, in their order
+    rows: Sequence[array[int]] = as_columns(())  # of all tracks, in their order
     tracks: Sequence[TrackPart] = ()
     running: Sequence[str] = ()  # the lease keys of work that has not ended
     problems: Sequence[Problem] = ()
     samplers: Sequence[str] = ()  # outside, inside, native
     effort: Effort = Effort()
     usage: NodeUsage | None = None
-    waits: Sequence[Wait] = ()
-    row_waits: bytes = b""  # for each row, its index into `waits`. Empty if no row has one
+    waits: Sequence[Wait] = (NO_WAIT,)
     gauges: Sequence[Gauge] = ()
     points: bytes = b""
     steps: bytes = b""
-
-
-_ARRAYS = ("rows", "row_waits", "points", "steps")
 
 
 class BatchPacker:
@@ -251,7 +255,9 @@ class BatchPacker:
         fields["waits"] = [known(wait, wait) for wait in batch.waits]
         fields["gauges"] = [known(gauge, gauge) for gauge in batch.gauges]
         # Above 100 KB a reply goes through Ray's object store, where it competes with the job's data.
-        fields.update({name: zlib.compress(fields[name], 1) for name in _ARRAYS})
+        columns = [(column.typecode, column.tobytes()) for column in batch.rows]
+        fields["rows"] = zlib.compress(pack_value([columns, batch.points, batch.steps]), 1)
+        fields["points"] = fields["steps"] = b""
         self._sent = {each: number for number, each in enumerate(_named_in(batch))}
         return pack_value(list(fields.values()))
 
@@ -264,14 +270,22 @@ class BatchUnpacker:
 
     def unpack(self, data: bytes) -> SampleBatch:
         raw: Any = SampleBatch(*unpack_value(data))
+        columns, points, steps = unpack_value(zlib.decompress(raw.rows))
         known = self._received
         make = tuple.__new__  # a large cluster sends tens of thousands of tracks a second
 
+        first_equal = dict[Any, Any]().setdefault  # most of the names in a batch are the same few
+
         def track(sent: Any) -> Any:
-            return known[sent] if isinstance(sent, int) else make(TrackId, (make(Work, sent[0]), *sent[1:]))
+            if isinstance(sent, int):
+                return known[sent]
+            work, *own = sent
+            return make(TrackId, (make(Work, map(first_equal, work, work)), *map(first_equal, own, own)))
 
         batch: SampleBatch = raw._replace(
-            **{name: zlib.decompress(getattr(raw, name)) for name in _ARRAYS},
+            rows=list(starmap(array, columns)),
+            points=points,
+            steps=steps,
             gauges=[known[sent] if isinstance(sent, int) else Gauge(*sent) for sent in raw.gauges],
             tracks=[make(TrackPart, (track(part[0]), *part[1:])) for part in raw.tracks],
             waits=[known[sent] if isinstance(sent, int) else Wait(*sent) for sent in raw.waits],
@@ -325,7 +339,3 @@ def unpack_traces(data: bytes) -> tuple[list[tuple[Frame, int]], Sequence[Sequen
     """The distinct (frame, line) pairs, and each stack as indexes into them."""
     locations, stacks = unpack_value(zlib.decompress(data))
     return [(Frame(*frame), line) for frame, line in locations], stacks
-
-
-def new_rows(data: bytes = b"") -> array[int]:
-    return array(ROW_TYPE, data)

@@ -76,6 +76,7 @@ class AgentLink:
     async def sample(self, request: bytes) -> AsyncIterator[bytes]:
         async for batch in self._actor.sample.remote(request):
             yield await batch
+            del batch  # or Ray keeps it until the next one comes, for every node
 
     async def diagnose(self) -> Diagnosis:
         diagnosis: Diagnosis = await self._actor.diagnose.remote()
@@ -132,6 +133,7 @@ class WatchedAgent:
                 self._hear()
                 if await take(packed):
                     break
+                del packed
             else:
                 raise AgentFailed("its stream ended before its last batch")
         finally:

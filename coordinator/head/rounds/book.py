@@ -29,6 +29,7 @@ LEASE_SECONDS = 4 * BATCH_SECONDS
 GRACE_SECONDS = 5.0  # for the last batches
 NATIVE_GRACE_SECONDS = 7.5
 _MANY_NODES = 250
+_IF_IT_HAS_NOT_EXPIRED = suppress(KeyError)
 COUNTERS = ("rounds", "joins", "expiries", "late_replies", "duplicate_replies", "unknown_replies")
 
 
@@ -61,19 +62,20 @@ class Round:
 
 class Lease(NamedTuple):
     node_id: str
-    rounds: list[Round]  # once for each stream that holds it
+    rounds: tuple[Round, ...]  # once for each stream that holds it
 
 
-class _Leases(TTLCache[str, Lease]):
+class _Leases(TTLCache[str, None]):
     """cachetools also expires entries in passing, inside other calls, and drops what it finds there."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         super().__init__(math.inf, LEASE_SECONDS, timer=clock)
-        self.expired: list[tuple[str, Lease]] = []
+        self.expired: list[str] = []
 
-    def expire(self, time: Any = None) -> list[tuple[str, Lease]]:
+    def expire(self, time: Any = None) -> list[tuple[str, None]]:
         found = list(TTLCache.expire(self, time))
-        self.expired += found
+        if found:
+            self.expired += [key for key, _ in found]
         return found
 
 
@@ -91,7 +93,7 @@ class RoundBook:
     @property
     def pending(self) -> dict[str, Lease]:
         self.expire()
-        return dict(self._leases)
+        return {key: self._held[key] for key in self._leases}
 
     @property
     def pending_count(self) -> int:
@@ -189,25 +191,28 @@ class RoundBook:
     def _collect_expiries(self) -> None:
         self._leases.expire()
         while self._leases.expired:
-            key, lease = self._leases.expired.pop()
+            key = self._leases.expired.pop()
             self.counts["expiries"] += 1
-            for round_ in lease.rounds:
+            for round_ in self._held[key].rounds if key in self._held else ():
                 round_.silent.add(key)
 
     def _hold(self, round_: Round, node_id: str, stream: Stream, keys: frozenset[str]) -> None:
         leases, held = self._leases, self._held
+        alone = Lease(node_id, (round_,))  # shared by all the keys that no other round holds
         with leases.timer:  # read once for all keys
             for key in stream.leases - keys:
-                rounds = held[key].rounds
-                rounds.remove(round_)
-                if not rounds:
-                    del held[key]
-                    with suppress(KeyError):  # it has expired
+                where, rounds = held.pop(key)
+                if len(rounds) > 1:
+                    at = rounds.index(round_)
+                    held[key] = Lease(where, rounds[:at] + rounds[at + 1 :])
+                else:
+                    with _IF_IT_HAS_NOT_EXPIRED:
                         del leases[key]
             for key in keys - stream.leases:
-                held.setdefault(key, Lease(node_id, [])).rounds.append(round_)
+                before = held.get(key)
+                held[key] = Lease(before.node_id, (*before.rounds, round_)) if before else alone
             for key in keys:
-                leases[key] = held[key]
+                leases[key] = None
         stream.leases = keys
         if keys:
             round_.silent.discard(node_id)

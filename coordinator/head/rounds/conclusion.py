@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from coordinator.head.pending.follow import follow_pending
-from coordinator.head.rounds import remarks
+from coordinator.head.rounds import heap, remarks
 from coordinator.head.rounds.book import Round
 from coordinator.head.rounds.deaths import deaths_in
 from coordinator.head.rounds.intake import Intake
@@ -28,6 +28,7 @@ from rayflame_workers.ray_private.records import NodeRecord
 SETTLE_SECONDS = 2.0  # records trail the facts by about a second
 _POLL_SECONDS = 0.2
 _QUICK_LOOKUPS = 32
+_LARGE_SAMPLES = 1_000_000
 
 
 class Conclusion:
@@ -66,17 +67,25 @@ class Conclusion:
 
     def interim(self, snapshot: Snapshot) -> ProfileData:
         """The profile of a round in flight."""
-        profile, numbering = self._build(snapshot), self._shop.numbering
+        profile, numbering = self._build(snapshot.profile), self._shop.numbering
         for vertex in profile.vertices.values():
             numbering.number(vertex, numbering.absent(vertex) if self._is_whole(vertex) else ())
         return profile
 
     async def draw(self, gaps: Mapping[str, Gap], nodes: Mapping[str, NodeRecord]) -> ProfileData:
         """`nodes` are as they were last seen."""
+        await self._trim_if_large()
+        profile = await self._draw(gaps, nodes)
+        self._intake.release()
+        self._logbook.running = {}
+        await self._trim_if_large()
+        return profile
+
+    async def _draw(self, gaps: Mapping[str, Gap], nodes: Mapping[str, NodeRecord]) -> ProfileData:
         shop, merger = self._shop, self._intake.merger
         # In the merge thread, so that it comes after the batch of a stream that was given up.
-        snapshot = await asyncio.get_running_loop().run_in_executor(shop.merge_thread, merger.snapshot)
-        profile = await asyncio.to_thread(self._build, snapshot)
+        assemble = await asyncio.get_running_loop().run_in_executor(shop.merge_thread, merger.last)
+        profile = await asyncio.to_thread(self._build, assemble)
         profile.is_recording = self._round.plan.max is None
         # Samples tell of a task's arrival before Ray's records do.
         bystanders = self._watch.bystanders(gaps.keys() - merger.sampled_nodes)
@@ -106,9 +115,11 @@ class Conclusion:
             merger.note(problem)
         profile.problems = merger.problems()
         await asyncio.to_thread(self._assign_indexes, profile, ended)
-        self._intake.release()
-        self._logbook.running = {}
         return profile
+
+    async def _trim_if_large(self) -> None:
+        if self._intake.merger.samples > _LARGE_SAMPLES:
+            await asyncio.to_thread(heap.trim)
 
     def _read_once(self, key: str, read: Callable[[], None]) -> None:
         def quietly() -> None:
@@ -118,8 +129,8 @@ class Conclusion:
         if key not in self._early_reads:
             self._early_reads[key] = asyncio.create_task(asyncio.to_thread(quietly))
 
-    def _build(self, snapshot: Snapshot) -> ProfileData:
-        profile, trail = snapshot.profile(), self._intake.trail
+    def _build(self, assemble: Callable[[], ProfileData]) -> ProfileData:
+        profile, trail = assemble(), self._intake.trail
         if trail:
             profile.asked = list(trail.asked)
         return profile

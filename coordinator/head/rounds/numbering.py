@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import re
 import threading
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from itertools import count
+from operator import attrgetter
 
 from cachetools import LRUCache
 
 from coordinator.profile.model import Subtask, Vertex
 
 _DIGITS = re.compile(r"([0-9]{1,30})")
+_OUTCOME = attrgetter("outcome")
 _MOST_ACTORS = 65_536
 
 
@@ -32,14 +35,15 @@ class Numbering:
 
     def absent(self, vertex: Vertex) -> set[str]:
         """The subtasks that hold an index but are not in this profile."""
-        return self.held(vertex.job_id, vertex.name).keys() - {subtask.key for subtask in vertex.subtasks}
+        held = self.held(vertex.job_id, vertex.name)
+        return held.keys() - {subtask.key for subtask in vertex.subtasks} if held else set()
 
     def unordered_actors(self, vertex: Vertex) -> set[str]:
         """Those that have no index yet and share their label, so that only their creation orders them."""
         held = self.held(vertex.job_id, vertex.name)
-        newcomers = [each for each in vertex.subtasks if each.key not in held]
-        labels = Counter(each.label for each in newcomers)
-        return {each.actor_id for each in newcomers if each.actor_id and labels[each.label] > 1}
+        newcomers = {s.actor_id: s.label for s in vertex.subtasks if s.actor_id and s.actor_id not in held}
+        labels = Counter(newcomers.values())
+        return {actor_id for actor_id, label in newcomers.items() if labels[label] > 1}
 
     def note_creations(self, times: Mapping[str, float]) -> None:
         with self._lock:
@@ -60,7 +64,7 @@ class Numbering:
             created = {each.key: self._created.get(each.actor_id) for each in newcomers if each.actor_id}
         for subtask in _in_natural_order(newcomers, created):
             subtask.index = next(free)
-        vertex.subtasks.sort(key=lambda subtask: subtask.index)
+        vertex.subtasks.sort(key=attrgetter("index"))
 
     def assign(self, vertex: Vertex, ended: Collection[str] = ()) -> None:
         """As `number`, and remembers the indexes."""
@@ -73,7 +77,7 @@ class Numbering:
             key: index for key, index in self.held(vertex.job_id, vertex.name).items() if key not in ended
         }
         for subtask in vertex.subtasks:
-            has_finished = subtask.task_id and any(each.outcome == "finished" for each in subtask.attempts)
+            has_finished = subtask.task_id and "finished" in map(_OUTCOME, subtask.attempts)
             if has_finished or subtask.folded:
                 held.pop(subtask.key, None)
             else:
@@ -89,7 +93,8 @@ def _in_natural_order(subtasks: list[Subtask], created: Mapping[str, float | Non
     }
 
     def order(subtask: Subtask) -> tuple[int, str, float, str]:
-        submitted = created.get(subtask.key) or (subtask.attempts[0].submitted if subtask.attempts else None)
-        return subtask.folded, labels[subtask.label], submitted or float("inf"), subtask.key
+        key = subtask.key
+        submitted = created.get(key) or (subtask.attempts[0].submitted if subtask.attempts else None)
+        return subtask.folded, labels[subtask.label], submitted or math.inf, key
 
     return sorted(subtasks, key=order)

@@ -7,13 +7,15 @@ A task's samples can arrive before those of its waiter, so the rest is held back
 
 from __future__ import annotations
 
+from array import array
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 
 from coordinator.head.rounds.book import LEASE_SECONDS
+from coordinator.profile.columns import Rows
 from rayflame_workers.attribution.naming import is_selected
-from rayflame_workers.protocol import ROW_WIDTH, Effort, SampleBatch, Selection, Work, new_rows
+from rayflame_workers.protocol import Effort, SampleBatch, Selection, Work
 from rayflame_workers.ray_private.records import actor_of, job_of
 
 
@@ -64,7 +66,7 @@ class Trail:
             batch = _only(batch, chosen)
         if chosen:
             self.delivering.add(batch.node_id)
-        awaited = {task for at in set(new_rows(batch.row_waits)) for task in batch.waits[at].tasks}
+        awaited = {task for at in set(Rows.of(batch.rows).wait.tolist()) for task in batch.waits[at].tasks}
         # The target's tasks may wait for each other, which leads nowhere new.
         awaited -= self._named
         self._awaited[batch.node_id] |= awaited
@@ -93,10 +95,8 @@ class Trail:
 def _only(batch: SampleBatch, chosen: Sequence[int]) -> SampleBatch:
     """The batch with only the tracks at these positions."""
     starts = [0, *accumulate(part.row_count for part in batch.tracks)]
-
-    def cut(column: bytes, numbers_per_row: int) -> bytes:
-        size = numbers_per_row * new_rows().itemsize
-        return b"".join(column[starts[at] * size : starts[at + 1] * size] for at in chosen)
-
-    tracks = [batch.tracks[at] for at in chosen]
-    return batch._replace(tracks=tracks, rows=cut(batch.rows, ROW_WIDTH), row_waits=cut(batch.row_waits, 1))
+    rows = [
+        array(column.typecode, b"".join(column[starts[at] : starts[at + 1]] for at in chosen))
+        for column in batch.rows
+    ]
+    return batch._replace(tracks=[batch.tracks[at] for at in chosen], rows=rows)

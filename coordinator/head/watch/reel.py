@@ -13,7 +13,8 @@ from dataclasses import replace
 
 from coordinator.head.history.stretch import Lapse, Loss, Stretch, joined_nodes, with_tracks
 from coordinator.profile.bounds import Bounds
-from coordinator.profile.merge import PROBLEMS_PER_CAUSE, Interner
+from coordinator.profile.interner import Interner
+from coordinator.profile.merge import PROBLEMS_PER_CAUSE
 from coordinator.profile.model import Node
 from coordinator.profile.pending import Pending
 from coordinator.profile.segment import Segment, seal

@@ -84,7 +84,7 @@ class SimulatedAgent:
             )
 
         traces, waits, tracks, running = {}, {protocol.NO_WAIT: 0}, [], []
-        rows, row_waits = protocol.new_rows(), protocol.new_rows()
+        rows = []
         for task in self._world.tasks_on[self.node_id]:
             start, end = max(since, task.started), min(until, task.ended)
             if start > end or not is_selected(request.selection, task.work):
@@ -92,17 +92,17 @@ class SimulatedAgent:
             running += [task.work.lease_key] if task.ended > until else []
             trace = ((Frame(task.work.vertex, "job.py", 1, "user"), 2),)
             wait = Wait("tasks", tasks=tuple(sorted(task.waits_for))) if task.waits_for else protocol.NO_WAIT
-            before = len(row_waits)
+            before = len(rows)
             for slot in range(int((start - opened) / SLOT_SECONDS), int((end - opened) / SLOT_SECONDS) + 1):
                 begins = opened + slot * SLOT_SECONDS
                 if samples := ticks(max(start, begins), min(end, begins + SLOT_SECONDS)):
                     state = 0 if task.waits_for else protocol.ON_CPU
                     micros = round(samples * request.interval * 1e6)
-                    rows.extend((traces.setdefault(trace, len(traces)), state, slot, samples, micros))
-                    row_waits.append(waits.setdefault(wait, len(waits)))
-            if len(row_waits) > before:
+                    stack = traces.setdefault(trace, len(traces))
+                    rows.append((stack, state, slot, waits.setdefault(wait, len(waits)), samples, micros))
+            if len(rows) > before:
                 track = TrackId(task.work, task.work.pid, task.work.pid, "MainThread", "task")
-                tracks.append(TrackPart(track, len(row_waits) - before, user=end - start))
+                tracks.append(TrackPart(track, len(rows) - before, user=end - start))
         node = self._world.node_ids.index(self.node_id)
         moments = ticks_between(request, opened, since, until) if self._world.scripts else ()
         for script in self._world.scripts:
@@ -111,8 +111,8 @@ class SimulatedAgent:
             for track, own in counts.items():
                 for (trace, state, slot, wait), samples in own.items():
                     micros = round(samples * request.interval * 1e6)
-                    rows.extend((traces.setdefault(trace, len(traces)), state, slot, samples, micros))
-                    row_waits.append(waits.setdefault(wait, len(waits)))
+                    stack = traces.setdefault(trace, len(traces))
+                    rows.append((stack, state, slot, waits.setdefault(wait, len(waits)), samples, micros))
                 tracks.append(TrackPart(track, len(own), user=cpu[track]))
         batch = protocol.SampleBatch(
             request.round_id,
@@ -122,12 +122,11 @@ class SimulatedAgent:
             final,
             b"".join(map(protocol.trace_key, traces)),
             protocol.pack_traces(list(traces)),
-            rows.tobytes(),
+            protocol.as_columns(rows),
             tracks,
             running,
             samplers=["outside"],
             effort=Effort(until - since, ticks(since, until)),
             waits=list(waits),
-            row_waits=row_waits.tobytes(),
         )
         return self._world.amend(batch, since - opened, until - opened)

@@ -8,10 +8,8 @@ from types import SimpleNamespace
 from rayflame_workers.attribution.process import Coroutine, Process
 from rayflame_workers.cpython import Code, RunState, Stack, Thread
 from rayflame_workers.protocol import (
-    ROW_WIDTH,
     SampleRequest,
     Selection,
-    new_rows,
     unpack_traces,
 )
 from rayflame_workers.ray_private.records import ActorRecord, WorkerRecord
@@ -140,10 +138,10 @@ class Result:
         self.batches.append(batch)
         self.problems |= {problem.cause: problem.message for problem in batch.problems}
         locations, stacks = unpack_traces(batch.stacks)
-        rows = zip(*[iter(new_rows(batch.rows))] * ROW_WIDTH, strict=True)
+        rows = zip(*batch.rows, strict=True)
         for part in batch.tracks:
             for _ in range(part.row_count):
-                stack, _, _, samples, micros = next(rows)
+                stack, _, _, _, samples, micros = next(rows)
                 key = part.track.work.task_id, locations[stacks[stack][-1]][0].function
                 self.samples[key] += samples
                 self.seconds[key] += micros / 1e6

@@ -7,7 +7,7 @@ import pytest
 from rayflame_workers.attribution.traces import activity_of
 from rayflame_workers.cpython import UNREADABLE, Code, ReadError, RunState, Stack
 from rayflame_workers.cpython.stacks import MAX_DEPTH
-from rayflame_workers.protocol import ROW_WIDTH, STATE_UNKNOWN, new_rows
+from rayflame_workers.protocol import STATE_UNKNOWN
 from rayflame_workers.sampling.batches import without_library_waits
 from tests.workers.sampling.node import Node, call_of
 
@@ -40,7 +40,7 @@ def sampled(**fields):
 )
 def test_an_unknown_run_state_is_not_sleep(state, bits, waiting):
     (batch,) = sampled(state=state).batches
-    assert set(new_rows(batch.rows)[1::ROW_WIDTH]) == {bits}
+    assert set(batch.rows[1]) == {bits}
     assert batch.tracks[0].waiting == pytest.approx(waiting, abs=0.001)
 
 

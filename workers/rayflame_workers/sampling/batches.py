@@ -16,12 +16,13 @@ from rayflame_workers.protocol import (
     NO_WAIT,
     STATE_UNKNOWN,
     Problem,
+    Row,
     SampleBatch,
     SampleRequest,
     TrackId,
     TrackPart,
     Work,
-    new_rows,
+    as_columns,
     pack_traces,
 )
 from rayflame_workers.readers.inside import InsideReader
@@ -82,7 +83,7 @@ class BatchMaker:
     def make(self, cut: Cut, samplers: Sequence[str] = ()) -> SampleBatch:
         activities: dict[Activity, int] = {}
         waits = {NO_WAIT: 0}
-        rows, row_waits = new_rows(), new_rows()
+        rows: list[Row] = []
         tracks: list[TrackPart] = []
         running: set[str] = set()
         used = set(samplers)
@@ -95,8 +96,7 @@ class BatchMaker:
                 cells = [(key, row) for key, cell in ledger.cells.items() for row in _in_rows(*cell)]
                 for (activity, state, slot, wait), (samples, micros) in cells:
                     stack = activities.setdefault(activity, len(activities))
-                    rows.extend((stack, state, slot, samples, micros))
-                    row_waits.append(waits.setdefault(wait, len(waits)))
+                    rows.append((stack, state, slot, waits.setdefault(wait, len(waits)), samples, micros))
                 tracks.append(part._replace(row_count=len(cells)))
                 used.add("inside" if isinstance(page.tally.process.reader, InsideReader) else "outside")
         points, steps = pack_levels(cut.levels, lambda each: activities.setdefault(each, len(activities)))
@@ -119,15 +119,14 @@ class BatchMaker:
             cut.final,
             b"".join(activity.key for activity in activities),
             pack_traces([activity.trace for activity in activities]),
-            rows.tobytes(),
+            as_columns(rows),
             tracks,
             list(running),
             problems,
             list(used),
             cut.effort,
             self._meter.take(cut.elapsed, cut.monitor),
-            list(waits) if len(waits) > 1 else (),
-            row_waits.tobytes() if len(waits) > 1 else b"",
+            list(waits),
             gauges,
             points,
             steps,

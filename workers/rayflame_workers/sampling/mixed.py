@@ -12,7 +12,7 @@ from rayflame_workers.attribution.process import Process
 from rayflame_workers.attribution.roles import Owner
 from rayflame_workers.attribution.traces import activity_of
 from rayflame_workers.cpython import ProcessReader, Stack
-from rayflame_workers.protocol import AWAITING, STOPPED, Problem, SampleBatch, SampleRequest, Wait
+from rayflame_workers.protocol import AWAITING, STOPPED, Problem, SampleBatch, SampleRequest, Wait, as_columns
 from rayflame_workers.readers.inside import InsideReader
 from rayflame_workers.readers.native import NativeError, NativeSampler
 from rayflame_workers.sampling.batches import BatchMaker
@@ -70,7 +70,7 @@ class MixedMode:
             self._held += [page._replace(running=set()) for page in cut.pages]
             self._held_levels += cut.levels
             return self._batches.make(cut._replace(levels=()))._replace(
-                tracks=(), rows=b"", row_waits=b"", waits=(), stack_keys=b""
+                tracks=(), rows=as_columns(()), stack_keys=b""
             )
         spies = self._collect()
         pages = [*self._held, *cut.pages]
