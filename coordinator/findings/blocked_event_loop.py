@@ -11,8 +11,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from coordinator.findings.activity import Activity
 from coordinator.findings.finding import Finding
-from coordinator.findings.survey import ACTIVE, Activity, Strand, Survey
+from coordinator.findings.sums import ACTIVE
+from coordinator.findings.survey import Strand, Survey
 from coordinator.profile.places import Place
 from coordinator.profile.wording import counted, duration
 from rayflame_workers.protocol import AWAITING, IN_LOOP, SLOT_SECONDS, STATE_UNKNOWN

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from coordinator.findings.activity import Activity
 from coordinator.findings.finding import Finding
-from coordinator.findings.survey import Activity, Strand, Survey
+from coordinator.findings.survey import Strand, Survey
 from coordinator.profile.places import Place
 from coordinator.profile.wording import counted, duration
 from rayflame_workers.protocol import HOLDS_GIL, WANTS_GIL

@@ -41,10 +41,7 @@ def _hottest(survey: Survey, key: str) -> Finding | None:
     micros = ranked[0].total()
     place, line_micros = _hottest_line(ranked[0])
     on_cpu = sum(running.get(each, 0) for each in ranked[0]) / micros
-    if on_cpu >= 0.5:
-        state = ", running"
-    else:
-        state = ", off CPU" * all(each.has_run_state for each in survey.activities[key])
+    state = ", running" if on_cpu >= 0.5 else ", off CPU" * survey.activities[key].have_run_state
     message = (
         f"{key} spends {micros / total:.0%} of its time ({duration(micros / 1e6)}) in"
         f" `{place.frame.function}`{state}. The top line is"

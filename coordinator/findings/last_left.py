@@ -26,7 +26,7 @@ def judge(survey: Survey, spot: Spot) -> Finding | None:
     peers = _finished_peers(survey, spot, call.task_id)
     if call.outcome != "running" or seconds < _LEAST_SECONDS or peers < _LEAST_PEERS:
         return None
-    is_still = all(each.only_place == spot.place.number for each in survey.activities[spot.key])
+    is_still = (survey.activities[spot.key].figures.only_place == spot.place.number).all()
     name = who(spot)
     sentences = [
         f"{capitalized(name)} is the last one left: it has run for {duration(seconds)}, and"

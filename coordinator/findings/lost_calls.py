@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from itertools import accumulate
 from statistics import median
 
+from coordinator.findings.activity import Activity
 from coordinator.findings.finding import Finding
 from coordinator.findings.stall import candidates, cause_at, least_seconds
-from coordinator.findings.survey import Activity, Survey
+from coordinator.findings.survey import Survey
 from coordinator.profile.model import Attempt
 from coordinator.profile.places import Place, Wait
 from coordinator.profile.wording import counted, duration

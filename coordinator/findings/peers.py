@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
-from coordinator.findings.survey import Activity, Survey
+from coordinator.findings.activity import Activities, Activity
+from coordinator.findings.survey import Survey
 from coordinator.profile.columns import Array
 from coordinator.profile.model import ProfileData
 
@@ -33,17 +33,17 @@ def listed(activities: Collection[Activity]) -> str:
 class Team:
     """Subtasks of one vertex that are compared. A part of it is a mask over `members`."""
 
-    def __init__(self, survey: Survey, members: Sequence[Activity]) -> None:
+    def __init__(self, survey: Survey, members: Activities) -> None:
         self.survey = survey
         self.members = members
-        self.samples = np.array([each.samples for each in members], np.int64)
-        self.only_places = np.array([each.only_place for each in members], np.int64)
+        self.samples = members.figures.samples
+        self.only_places = members.figures.only_place
 
     def __len__(self) -> int:
         return len(self.members)
 
     def part(self, mask: Array) -> list[Activity]:
-        return [self.members[at] for at in np.flatnonzero(mask).tolist()]
+        return list(self.members.where(mask))
 
     def may_be_a_phase(self, odd: Activity, peers: Array, excess: float) -> bool:
         """Whether `odd` could spend that much more of the window somewhere just for its age."""
@@ -66,19 +66,19 @@ class Team:
         return np.array([_began(self.survey.profile, each) for each in self.members], float)
 
 
-def side_by_side(activities: Sequence[Activity]) -> list[Activity]:
+def side_by_side(activities: Activities) -> Activities:
     """Those that were there for the same stretch of the window, or none if most came and went."""
-    sampled = [each for each in activities if each.samples >= LEAST_SAMPLES]
+    sampled, nobody = activities.where(activities.figures.samples >= LEAST_SAMPLES), activities.where([])
     if len(sampled) < 2:
-        return []
-    starts, ends = np.array([each.start for each in sampled]), np.array([each.end for each in sampled])
+        return nobody
+    starts, ends = sampled.figures.start, sampled.figures.end
     start, end = np.quantile(starts, 0.5, method="lower"), np.quantile(ends, 0.5, method="higher")
     shared, either = (
         np.minimum(ends, end) - np.maximum(starts, start),
         np.maximum(ends, end) - np.minimum(starts, start),
     )
-    together = list(compress(sampled, (shared >= _OVERLAP * either).tolist()))
-    return together if len(together) >= max(2, 0.6 * len(sampled)) else []
+    together = sampled.where(shared >= _OVERLAP * either)
+    return together if len(together) >= max(2, 0.6 * len(sampled)) else nobody
 
 
 def _began(profile: ProfileData, activity: Activity) -> float | None:

@@ -119,14 +119,13 @@ def _with_saving(survey: Survey, finding: Finding) -> Finding:
 
 def _own_share(survey: Survey, finding: Finding) -> float:
     """Of its job's time, what ends in its subtask."""
-    activity = next(
-        each for each in survey.activities[finding.vertex] if each.subtask.index == finding.subtask
+    number = next(
+        number
+        for number, (key, _, subtask) in enumerate(survey.owners.subtasks)
+        if subtask.index == finding.subtask and key == finding.vertex
     )
     ends = critical_path(survey.profile).flow.ends
-    return (
-        float(ends.micros[survey.owners.subtask[ends.track] == activity.number].sum())
-        / survey.spots.job_micros
-    )
+    return float(ends.micros[survey.owners.subtask[ends.track] == number].sum()) / survey.spots.job_micros
 
 
 def _parts(share: float) -> str:

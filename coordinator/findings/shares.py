@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
+from coordinator.findings.activity import Activity
 from coordinator.findings.peers import Team
-from coordinator.findings.survey import Activity
 from coordinator.profile.columns import Array, narrow, spans
 from coordinator.profile.places import Place
 from coordinator.profile.stacks import Location
@@ -28,7 +28,7 @@ class Shares:
     def __init__(self, team: Team) -> None:
         self._team = team
         self._places = team.survey.places.all
-        self._sums = self._by_place(team.members)
+        self._sums = self._sum_of_shares(team.members.numbers)
         self._inside: dict[Region, list[int]] = defaultdict(list)  # the numbers of the places
         for number in np.flatnonzero(self._sums).tolist():
             for region in regions(self._places[number]):
@@ -58,15 +58,17 @@ class Shares:
     @cached_property
     def _by_place_and_member(self) -> tuple[Array, Array, Array, Array]:
         """The team's rows by place: each place's first row and size, and each row's member and samples."""
-        pieces = [tuple(map(narrow, each)) for each in self._team.survey.counted(self._team.members)]
+        pieces = [tuple(map(narrow, each)) for each in self._team.survey.counted(self._team.members.numbers)]
         members, places, samples = map(np.concatenate, zip(*pieces, strict=True))
         order, sizes = np.argsort(places, kind="stable"), np.bincount(places, minlength=len(self._places))
         return np.cumsum(sizes) - sizes, sizes, members[order], samples[order]
 
     def _by_place(self, activities: Sequence[Activity]) -> Array:
-        """The sum of their shares."""
-        whole, sums = np.array([each.samples for each in activities]), np.zeros(len(self._places))
-        for members, places, samples in self._team.survey.counted(activities):
+        return self._sum_of_shares(np.array([each.number for each in activities], np.int64))
+
+    def _sum_of_shares(self, subtasks: Array) -> Array:
+        whole, sums = self._team.survey.figures.samples[subtasks], np.zeros(len(self._places))
+        for members, places, samples in self._team.survey.counted(subtasks):
             sums += np.bincount(places, samples / whole[members], len(sums))
         return sums
 

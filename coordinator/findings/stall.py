@@ -11,8 +11,9 @@ from itertools import groupby
 
 import numpy as np
 
+from coordinator.findings.activity import Activity
 from coordinator.findings.finding import Finding
-from coordinator.findings.survey import Activity, Survey
+from coordinator.findings.survey import Survey
 from coordinator.profile.columns import total
 from coordinator.profile.model import numbers_of
 from coordinator.profile.places import Place, Wait
@@ -43,12 +44,8 @@ def candidates(survey: Survey) -> Iterator[Activity]:
     ends, owners, least = critical_path(survey.profile).flow.ends, survey.owners, least_seconds(survey)
     micros = np.bincount(owners.subtask[ends.track], ends.micros, len(owners.subtasks))
     for activities in survey.activities.values():
-        is_small = len(activities) <= _FEW
-        yield from (
-            each
-            for each in activities
-            if each.seconds >= least and (is_small or micros[each.number] >= least * 5e5)
-        )
+        counts = (len(activities) <= _FEW) | (micros[activities.numbers] >= least * 5e5)
+        yield from activities.where((activities.figures.seconds >= least) & counts)
 
 
 def _stood(survey: Survey, activity: Activity, least: float) -> Finding | None:
@@ -120,13 +117,12 @@ def _still_at(samples: Counter[Place]) -> Place | None:
 
 def cause_at(activity: Activity, place: Place) -> str:
     """A sentence with a space before it, if it is known what the subtask waits for there."""
-    survey = activity.survey
-    waits = survey.profile.columns.waits
+    waits, places = activity.sums.profile.columns.waits, activity.sums.places
     seen = Counter(
         doing(waits[wait])
         for rows in (track.rows for track in activity.subtask.tracks)
         for stack, wait in zip(rows.stack.tolist(), rows.wait.tolist(), strict=True)
-        if survey.places[stack] is place
+        if places[stack] is place
     )
     [(state, _)] = seen.most_common(1)
     return f" There it {state}." * bool(state)

@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
+from coordinator.findings.activity import Activity
 from coordinator.findings.finding import Finding
 from coordinator.findings.peers import listed, side_by_side
-from coordinator.findings.survey import Activity, Survey
+from coordinator.findings.survey import Survey
 from coordinator.profile.places import Place
 from coordinator.profile.waits.routes import has_unread_work
 from coordinator.profile.wording import duration

@@ -17,10 +17,11 @@ from functools import cache, partial
 from itertools import chain
 from typing import NamedTuple
 
+from coordinator.findings.activity import Activity
 from coordinator.findings.finding import Finding
 from coordinator.findings.peers import Team, listed, most_outliers, side_by_side
 from coordinator.findings.shares import Region, Shares, regions
-from coordinator.findings.survey import Activity, Survey
+from coordinator.findings.survey import Survey
 from coordinator.profile.columns import Array
 from coordinator.profile.places import Place, Wait
 from coordinator.profile.stacks import Location
@@ -47,9 +48,8 @@ _LOOP_BUCKETS = 4
 def find(survey: Survey) -> Iterator[Finding]:
     for key, activities in survey.activities.items():
         if survey.profile.vertices[key].kind in KINDS:
-            team = [
-                each for each in side_by_side(activities) if each.seconds >= 0.6 * (each.end - each.start)
-            ]
+            team = side_by_side(activities)
+            team = team.where(team.figures.seconds >= 0.6 * (team.figures.end - team.figures.start))
             if len(team) >= 2:
                 yield from _find_in(Team(survey, team))
 

@@ -11,9 +11,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from coordinator.findings.activity import Activity
 from coordinator.findings.finding import Finding
 from coordinator.findings.peers import Team, listed, most_outliers, side_by_side
-from coordinator.findings.survey import Activity, Survey
+from coordinator.findings.survey import Survey
 from coordinator.profile.places import Place, Wait
 from coordinator.profile.waits.wording import doing
 from coordinator.profile.wording import counted, duration
@@ -36,7 +37,7 @@ def find(survey: Survey) -> Iterator[Finding]:
         rare = [place for place in still if len(still[place]) <= most_outliers(len(team))]
         # With two, one of them must be allowed to wait for the other.
         if rare and (sum(len(still[place]) for place in rare) <= most_outliers(len(team)) or len(team) == 2):
-            everyone = survey.places_of(team.members), sum(each.blocked for each in team.members)
+            everyone = survey.places_of(team.members.numbers), int(team.members.figures.blocked.sum())
             for place in rare:
                 if finding := _judge(team, survey.places.all[place], still[place], *everyone):
                     yield finding

@@ -6,9 +6,10 @@ subtask or a vertex is a sum over tracks, so the levels cannot disagree.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, repeat
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -193,28 +194,43 @@ class Owners:
     """Whose each track is. The arrays go by track number, and hold indexes into the lists."""
 
     def __init__(self, vertices: dict[str, Vertex]) -> None:
-        self.subtasks = [(key, vertex, each) for key, vertex in vertices.items() for each in vertex.subtasks]
-        self.attempts: list[Attempt] = []
-        tracks: list[Track] = []
-        subtask_of: list[int] = []
-        attempt_of: list[int] = []
-        for position, (_, _, subtask) in enumerate(self.subtasks):
-            for attempt in subtask.attempts:
-                tracks += attempt.tracks
-                attempt_of += [len(self.attempts)] * len(attempt.tracks)
-                self.attempts.append(attempt)
-            tracks += subtask.unattributed
-            attempt_of += [-1] * len(subtask.unattributed)
-            subtask_of += [position] * (len(tracks) - len(subtask_of))
-        order = np.argsort(numbers_of(tracks))
-        self.tracks: list[Track] = [tracks[at] for at in order.tolist()]
-        self.subtask, self.attempt = (np.array(each, np.int64)[order] for each in (subtask_of, attempt_of))
-        sizes = [len(vertex.subtasks) for vertex in vertices.values()]
-        self.vertex = np.repeat(np.arange(len(sizes)), sizes)[self.subtask]
+        self.subtasks: list[tuple[str, Vertex, Subtask]] = []
+        for key, vertex in vertices.items():
+            self.subtasks += zip(repeat(key), repeat(vertex), vertex.subtasks)
+        calls = [each.attempts for _, _, each in self.subtasks]
+        self.attempts: list[Attempt] = list(chain.from_iterable(calls))
+        self.subtask_of_attempt = _whose(calls)
+        in_calls = [each.tracks for each in self.attempts]
+        outside = [each.unattributed for _, _, each in self.subtasks]
+        tracks = list(chain(*map(chain.from_iterable, (in_calls, outside))))
+        order = np.argsort(np.array([each.number for each in tracks], np.int64), kind="stable")
+        attempt, others = _whose(in_calls), _whose(outside)
+        self.tracks: list[Track] = list(map(tracks.__getitem__, order.tolist()))
+        self.attempt: Array = np.r_[attempt, np.full(len(others), -1)][order]
+        self.subtask: Array = np.r_[self.subtask_of_attempt[attempt], others][order]
+        self.vertex: Array = _whose(each.subtasks for each in vertices.values())[self.subtask]
 
     def attempt_of(self, track: Track) -> Attempt | None:
         position = int(self.attempt[track.number])
         return self.attempts[position] if position >= 0 else None
+
+    def has_role(self, *roles: str) -> Array:
+        return np.fromiter(map(frozenset(roles).__contains__, self._roles), bool, len(self._roles))
+
+    @cached_property
+    def is_work(self) -> Array:
+        """Unlike a thread or a child that the work has started."""
+        return self.has_role("task", "remainder")
+
+    @cached_property
+    def _roles(self) -> list[str]:
+        return [track.role for track in self.tracks]
+
+
+def _whose(lists: Iterable[Sized]) -> Array:
+    """For each member of these lists, the position of its list."""
+    sizes = np.fromiter(map(len, lists), np.int64)
+    return np.repeat(np.arange(len(sizes)), sizes)
 
 
 @dataclass(slots=True)

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property, lru_cache
-from itertools import compress, count
 
 import numpy as np
 
@@ -36,6 +35,7 @@ _PEER_WORDS = re.compile(
     r"|(^|_)sync($|_grad|_param|_weight)|wait\w*_(peer|other|all|every|rank)"
 )
 _WAIT_WORDS = re.compile(r"(^|_)a?wait")
+_COMPREHENSIONS = ("<listcomp>", "<dictcomp>", "<setcomp>")
 _IMPORTLIB = "<frozen importlib"
 _INPUT_CALLS = {
     ("queue.py", "get"),
@@ -162,6 +162,10 @@ class Places:
         self._waiting = {index for index, frame in enumerate(table.frames) if _wait_of(frame)}
         importers = {index for index, frame in enumerate(table.frames) if frame.file.startswith(_IMPORTLIB)}
         self._importing = {index for index, at in enumerate(table.locations) if at.frame in importers}
+        # Older files have Cython's coroutines as the user's.
+        self._are_users = [f.kind == "user" and not f.file.endswith(CYTHON_ENDINGS) for f in table.frames]
+        # Before 3.12 these have frames, but their author sees one function.
+        self._are_comprehensions = [frame.function.endswith(_COMPREHENSIONS) for frame in table.frames]
         known: dict[tuple[tuple[Location, ...], tuple[int, ...], bool, bool], int] = {}
         numbers = [known.setdefault(self._reduce(stack), len(known)) for stack in range(len(table.stacks))]
         self.all = [Place(table, *fields, number) for fields, number in known.items()]
@@ -185,27 +189,21 @@ class Places:
     def _reduce(self, stack: int) -> tuple[tuple[Location, ...], tuple[int, ...], bool, bool]:
         shown = self._table.shown(stack)
         depths = self._own_depths(stack, shown)
-        named = [depth for depth in depths if not self._is_comprehension(shown[depth])] or depths
-        path = tuple(shown[depth] for depth in named) or shown[-1:]
+        named = [depth for depth in depths if not self._are_comprehensions[shown[depth].frame]] or depths
+        path = tuple(map(shown.__getitem__, named)) or shown[-1:]
         below = [at.frame for at in shown[depths[-1] + 1 :]] if depths else []
         called = [frame for frame in below if not self._is_decorator(frame)][:1] or below[:1]
         outside = (*called, *(frame for frame in below if frame in self._waiting and frame not in called))
         return path, outside, bool(depths), not self._importing.isdisjoint(self._table.stacks[stack])
-
-    def _is_comprehension(self, at: Location) -> bool:
-        """Before 3.12 these have frames, but their author sees one function."""
-        return self._table.frames[at.frame].function.endswith(("<listcomp>", "<dictcomp>", "<setcomp>"))
 
     def _is_decorator(self, frame: int) -> bool:
         """The caller wrote the name of the function inside it."""
         return "<locals>" in self._table.frames[frame].function
 
     def _own_depths(self, stack: int, shown: tuple[Location, ...]) -> list[int]:
-        frames = [self._table.frames[at.frame] for at in shown]
-        # Older files have Cython's coroutines as the user's.
-        are_users = (frame.kind == "user" and not frame.file.endswith(CYTHON_ENDINGS) for frame in frames)
-        if depths := [*compress(count(), are_users)]:
+        if depths := [depth for depth, at in enumerate(shown) if self._are_users[at.frame]]:
             return depths
+        frames = [self._table.frames[at.frame] for at in shown]
         # Many users install their code, which makes it a library at the root of the stack. A module
         # there, or a library below one of Ray's chores, is Ray's own business.
         if frames[0].kind != "library" or frames[0].function == "<module>":

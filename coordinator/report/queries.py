@@ -6,8 +6,11 @@ import json
 import math
 from typing import Any
 
+import numpy as np
+
 from coordinator.findings import verdict
 from coordinator.profile import compare, timerange
+from coordinator.profile.columns import total
 from coordinator.profile.devices import gpus_of
 from coordinator.profile.flame import HTTP_DEPTH, Side, flame_nodes, nodes_as_json
 from coordinator.profile.model import ProfileData, Usage
@@ -106,6 +109,9 @@ def dump(profile: ProfileData, name: str | None = None) -> bytes:
 def describe(profile: Profile) -> dict[str, Any]:
     """A profile without its stacks, and with the first 1,000 subtasks of each vertex."""
     gpus = profile.derived(gpus_of)
+    columns, owner, count = profile.columns, profile.owners.vertex, len(profile.vertices)
+    samples = total(owner, columns.samples, count).tolist()
+    times = np.transpose([np.bincount(owner, each, count) for each in columns.times.T]).tolist()
     return {
         "verdict": verdict(profile, profile.findings),
         "findings": [vars(finding) for finding in profile.findings],
@@ -116,8 +122,8 @@ def describe(profile: Profile) -> dict[str, Any]:
                 "name": vertex.name,
                 "job_id": vertex.job_id,
                 "kind": vertex.kind,
-                "samples": vertex.samples,
-                "usage": _usage(vertex.usage),
+                "samples": samples[at],
+                "usage": _usage(Usage(*times[at])),
                 "subtask_count": len(vertex.subtasks),
                 "subtasks": [
                     {
@@ -141,7 +147,7 @@ def describe(profile: Profile) -> dict[str, Any]:
                     for subtask in vertex.subtasks[:_MOST_SUBTASKS]
                 ],
             }
-            for key, vertex in profile.vertices.items()
+            for at, (key, vertex) in enumerate(profile.vertices.items())
         },
         "nodes": [
             {

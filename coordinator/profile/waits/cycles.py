@@ -68,7 +68,7 @@ def _is_snapshot(profile: ProfileData) -> bool:
 
 
 def _stands(profile: ProfileData) -> Iterator[Stand]:
-    columns = profile.columns
+    columns, owners = profile.columns, profile.owners
     is_sure = np.array([w.kind in ("tasks", "thread") and not (w.any_one or w.timed) for w in columns.waits])
     if not is_sure.any():
         return
@@ -76,19 +76,25 @@ def _stands(profile: ProfileData) -> Iterator[Stand]:
     since = max((profile.seconds - hold) // bucket * bucket, 0)
     least_micros = 0 if _is_snapshot(profile) else _THROUGHOUT * (profile.seconds - since) * 1e6
     for tracks, rows in columns.chunks():
-        chosen = np.flatnonzero((rows.slot >= since / SLOT_SECONDS) & is_sure[rows.wait])
-        keys = tracks[chosen] * len(is_sure) + rows.wait[chosen]
-        _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
-        held = chosen[firsts[np.bincount(which, rows.micros[chosen], len(firsts)) >= least_micros]]
+        sure = np.flatnonzero(is_sure[rows.wait])
+        _, which = np.unique(tracks[sure] * len(is_sure) + rows.wait[sure], return_inverse=True)
+        micros, is_late = rows.micros[sure], rows.slot[sure] >= since / SLOT_SECONDS
+        waits, firsts = np.unique(which[is_late], return_index=True)
+        has_held = np.bincount(which, micros * is_late)[waits] >= least_micros
+        held = sure[is_late][firsts[has_held]]
+        seconds = np.minimum(np.bincount(which, micros)[waits[has_held]] / 1e6, profile.seconds)
+        found = (
+            each.tolist() for each in (tracks[held], rows.stack[held], rows.state[held], rows.wait[held])
+        )
+        stands = (
+            Stand(owners.tracks[track], stack, state, columns.waits[wait], own)
+            for track, stack, state, wait, own in zip(*found, seconds.tolist(), strict=True)
+        )
         # The coroutines of one call share a track. Its own wait is the one that covers theirs.
-        for at in sorted(held.tolist(), key=lambda at: len(columns.waits[int(rows.wait[at])].tasks)):
-            track, own = profile.owners.tracks[tracks[at]], columns.of(tracks[at])
-            attempt = profile.owners.attempt_of(track)
+        for stand in sorted(stands, key=lambda each: len(each.wait.tasks)):
+            attempt = owners.attempt_of(stand.track)
             if attempt is None or not attempt.is_done:
-                seconds = min(int(own.micros[own.wait == rows.wait[at]].sum()) / 1e6, profile.seconds)
-                yield Stand(
-                    track, int(rows.stack[at]), int(rows.state[at]), columns.waits[rows.wait[at]], seconds
-                )
+                yield stand
 
 
 class _Reasons:

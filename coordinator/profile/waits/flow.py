@@ -5,13 +5,14 @@ Time is never made or lost: what enters a level ends there or goes on to the nex
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from coordinator.profile.columns import Array, spans
+from coordinator.profile.columns import Array, narrow, spans
 from coordinator.profile.waits.presence import Lens, Presence
 from coordinator.profile.waits.routes import INFERRED, OVERHEAD, Routes
 from rayflame_workers.protocol import Frame, mark
@@ -83,10 +84,7 @@ class Flow:
         self._numbers: dict[Link, int] = {}
         self._deadlocked = np.array(list(deadlocked), np.int64)
         self._window = float(presence.micros.sum())
-        roles = [track.role for track in presence.owners.tracks]
-        self._helpers = np.array(
-            [_HELPERS.index(role) if role in _HELPERS else 0 for role in roles], np.int64
-        )
+        self._helpers = np.argmax([presence.owners.has_role(role) for role in _HELPERS], axis=0)
         self._ended: list[Time] = []
         roots = self._routes.roots()
         self._jobs = len(roots) or 1
@@ -134,9 +132,9 @@ class Flow:
                 is_sure[offered], there < _COVERED * presence.micros[time.step], waited - there >= least_gap
             )
             pieces = np.flatnonzero(((there == 0) | (through_ray & has_room)) & (offered >= 0))
-            members = _Members(presence, self._routes, offered[pieces], time.step[pieces])
+            totals = _Members(presence, self._routes, offered[pieces], time.step[pieces]).totals
             # Each group includes those before it.
-            ran = np.maximum(members.totals[members.which] - there[pieces], 0)
+            ran = np.maximum(totals - there[pieces], 0)
             taken = np.clip(waited[pieces] - there[pieces], 0, ran)
             there[pieces] += ran
             offers.append(np.stack([pieces, offered[pieces], before[pieces], ran, taken])[:, ran > 0])
@@ -177,10 +175,8 @@ class Flow:
         is_new |= np.bincount(sources, is_new)[sources] == 0  # a small draw may have no other
         sources, takers, parts = sources[is_new], takers[is_new], parts[is_new]
         parts = parts / np.bincount(sources, parts)[sources]
-        nothing = np.zeros_like(sources)
-        shared = Time(
-            links[sources], steps[sources], micros[sources] * parts, members.tracks[takers], nothing, nothing
-        )
+        tracks, nothing = members.tracks[takers].astype(np.int64), np.zeros_like(sources)
+        shared = Time(links[sources], steps[sources], micros[sources] * parts, tracks, nothing, nothing)
         return shared, members.lenses[takers]
 
     def _are_members(self, tracks: Array, groups: Array) -> Array:
@@ -195,14 +191,13 @@ class Flow:
         for lens in map(Lens, np.unique(lenses).tolist()):
             own = time.at(lenses == lens)
             own = own.at(np.argsort(own.track * presence.steps + own.step))
-            cells = own.track * presence.steps + own.step
+            size = len(presence.owners.tracks) * presence.steps
+            edges = np.r_[0, np.cumsum(np.bincount(own.track * presence.steps + own.step, minlength=size))]
             for tracks, rows in presence.profile.columns.chunks(np.unique(own.track)):
                 steps = presence.step_of(rows)
-                firsts, ends = (
-                    np.searchsorted(cells, tracks * presence.steps + steps, side)
-                    for side in ("left", "right")
-                )
-                counts = (ends - firsts) * (presence.in_lens(tracks, rows, lens) & (rows.micros > 0))
+                cells = tracks * presence.steps + steps
+                firsts, counts = edges[cells], edges[cells + 1] - edges[cells]
+                counts *= presence.in_lens(tracks, rows, lens) & (rows.micros > 0)
                 taken, sources = np.repeat(np.arange(rows.size), counts), spans(firsts, counts)
                 micros = (
                     own.micros[sources]
@@ -277,27 +272,38 @@ class _Members:
         used, groups = np.unique(pairs // presence.steps, return_inverse=True)
         own = [routes.groups[group] for group in used.tolist()]
         sizes = np.array([len(group.tracks) for group in own], np.int64)
-        listed = np.fromiter((track for group in own for track in group.tracks), np.int64)
+        listed = np.fromiter(itertools.chain.from_iterable(group.tracks for group in own), np.int32)
         tracks = listed[spans((np.cumsum(sizes) - sizes)[groups], sizes[groups])]
-        owners = np.repeat(np.arange(len(pairs)), sizes[groups])
-        lenses = np.array([group.lens for group in own], np.int64)[groups][owners]
-        steps = (pairs % presence.steps)[owners]
+        owners, lenses, steps = (
+            np.repeat(narrow(each), sizes[groups])
+            for each in (
+                np.arange(len(pairs)),
+                np.take([g.lens for g in own], groups),
+                pairs % presence.steps,
+            )
+        )
         micros = presence.time(lenses, tracks, steps)
-        self.totals = np.bincount(owners, micros, len(pairs))
         there = micros > 0
         self.tracks, self.lenses, self._owners = tracks[there], lenses[there], owners[there]
-        weights = micros[there] * np.where(presence.is_early(self.tracks, steps[there]), _EARLY_WEIGHT, 1.0)
-        self._parts = weights / np.bincount(self._owners, weights, len(pairs))[self._owners]
+        self._micros, self._steps = micros[there], steps[there]
+        self._presence, self._size = presence, len(pairs)
+
+    @property
+    def totals(self) -> Array:
+        """Microseconds, for each of the pairs as given."""
+        return np.bincount(self._owners, self._micros, self._size)[self.which]
 
     def draw(self, most: Array) -> tuple[Array, Array, Array]:
         """For each of the pairs as given, at most `most` takers: the pair, the member, and its part."""
-        counts = np.bincount(self._owners, minlength=len(self.totals))
+        parts = self._micros * np.where(self._presence.is_early(self.tracks, self._steps), _EARLY_WEIGHT, 1.0)
+        parts /= np.bincount(self._owners, parts, self._size)[self._owners]
+        counts = np.bincount(self._owners, minlength=self._size)
         firsts, counts = (np.cumsum(counts) - counts)[self.which], counts[self.which]
         sizes = np.clip(most, 1, counts)
         sources = np.repeat(np.arange(len(sizes)), sizes)
         takers, is_drawn = spans(firsts, sizes), (sizes < counts)[sources]
         # Each pair's parts sum to 1, so pair number n covers n to n + 1 of the running sum.
         points = self.which[sources] + (takers - firsts[sources] + sources * 0.618034 % 1) / sizes[sources]
-        drawn = np.searchsorted(np.cumsum(self._parts), points, "right")
+        drawn = np.searchsorted(np.cumsum(parts), points, "right")
         takers = np.where(is_drawn, np.clip(drawn, firsts[sources], (firsts + counts - 1)[sources]), takers)
-        return sources, takers, np.where(is_drawn, 1 / sizes[sources], self._parts[takers])
+        return sources, takers, np.where(is_drawn, 1 / sizes[sources], parts[takers])

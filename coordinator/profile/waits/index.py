@@ -90,13 +90,15 @@ class Index:
     def done_at_once(self) -> set[str]:
         """Calls that had ended within the first step, and so say nothing of their actors later on."""
         first = self._presence.micros[0] / 1e6
-        return {task for task, tracks in self.tasks.items() if tracks and self.ends[tracks].max() <= first}
+        is_over = (self.ends <= first).tolist()
+        return {task for task, own in self.tasks.items() if own and all(map(is_over.__getitem__, own))}
 
     @cached_property
     def open_waits(self) -> set[int]:
-        presence, rows = self._presence, self._profile.columns.rows
-        steps = presence.step_of(rows)
-        last, before = (set(np.unique(rows.wait[steps == presence.steps - back]).tolist()) for back in (1, 2))
+        presence, last, before = self._presence, set[int](), set[int]()
+        for _, rows in self._profile.columns.chunks():
+            for back, seen in enumerate((last, before), 1):
+                seen.update(np.unique(rows.wait[presence.step_of(rows) == presence.steps - back]).tolist())
         return last & before if presence.steps > 1 else last
 
     @cached_property

@@ -48,7 +48,11 @@ class Lens(IntEnum):
     UNLOCKED = 4  # the user's code, unless it waits for input or for a lock
 
 
-_TO_OTHERS = (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA, Lead.COROUTINES, Lead.TRIALS, Lead.QUEUE)
+# By lead.
+_TO_HELPERS = np.isin(list(Lead), (Lead.HELPERS, Lead.CHILDREN))
+_TO_OTHERS = np.isin(
+    list(Lead), (Lead.TASKS, Lead.DEPLOYMENT, Lead.JOB, Lead.DATA, Lead.COROUTINES, Lead.TRIALS, Lead.QUEUE)
+)
 _LOCKS = ("threading.py", "asyncio/locks.py")
 _QUEUES = ("queue.py", "asyncio/queues.py", names.QUEUE_GET[0])
 _PARENTS = ("torch/utils/data/", "multiprocessing/", "subprocess.py")  # these wait for children
@@ -95,7 +99,7 @@ class Presence:
         chores = np.array(list(map(profile.stacks.is_chore, range(len(places.numbers)))), bool)
         self._is_for_the_user = places.are_own | chores
         self._has_leads = self._wait_leads.any() or self._place_leads.any() or self._on_channel.any()
-        self.is_work = np.array([track.role in ("task", "remainder") for track in owners.tracks], bool)
+        self.is_work = owners.is_work
         self._is_operator = np.array([v.kind == "data" for v in profile.vertices.values()], bool)[
             owners.vertex
         ]
@@ -113,9 +117,14 @@ class Presence:
                 *(self.in_lens(tracks, rows, lens) for lens in Lens),
                 self.is_with_peers(rows) & self.is_work[tracks],
             ]
+            first, size = tracks[0] * self.steps, (tracks[-1] + 1 - tracks[0]) * self.steps
+            known: dict[bytes, Array] = {}  # in most jobs, several lenses show the same rows
             for sums, mask in zip(self._sums, masks, strict=True):
-                own = np.bincount(cells, rows.micros * mask) if mask.any() else ()
-                sums[tracks[0] * self.steps :][: len(own)] = own
+                if mask.any():
+                    if (key := np.packbits(mask).tobytes()) not in known:
+                        known[key] = np.bincount(cells, rows.micros * mask, size)
+                    sums[first : first + size] = known[key]
+        self._has_meetings = bool(self._sums[-1].any())
 
     def step_of(self, rows: Rows) -> Array:
         steps: Array = np.minimum(rows.slot.astype(np.int64) // self.slots, self.steps - 1)
@@ -158,10 +167,10 @@ class Presence:
         chosen &= ~(self._holds_callers[rows.stack] & (rows.state == AWAITING))
         if self._has_leads:
             leads = self.leads(rows)
-            has_helpers = np.isin(leads, (Lead.HELPERS, Lead.CHILDREN)) & self.is_work[tracks]
+            has_helpers = _TO_HELPERS[leads] & self.is_work[tracks]
             is_idle &= ~has_helpers
             chosen |= has_helpers & self._is_operator[tracks]  # its actors run the user's code on a thread
-            for_others = np.isin(leads, _TO_OTHERS)
+            for_others = _TO_OTHERS[leads]
             chosen &= ~for_others | self.is_with_peers(rows)
         chosen &= ~is_idle
         return chosen
@@ -186,6 +195,8 @@ class Presence:
 
     def is_early(self, tracks: Array, steps: Array) -> Array:
         """Whether a peer waited clearly less for the others in that step, and so kept this one waiting."""
+        if not self._has_meetings:
+            return np.zeros(len(tracks), bool)
         early: Array = self._early[self._members[tracks], steps]
         return early
 
@@ -205,8 +216,6 @@ class Presence:
     def _early(self) -> Array:
         size = int(self._members.max()) + 1
         meeting, working = np.zeros((2, size, self.steps), np.float32)
-        if not self._sums[-1].any():
-            return np.zeros(meeting.shape, bool)
         np.add.at(meeting, self._members, self._sums[-1].reshape(-1, self.steps))
         np.add.at(
             working, self._members[self.is_work], self._sums[Lens.WORK].reshape(-1, self.steps)[self.is_work]
@@ -222,7 +231,7 @@ class Presence:
     def _is_meeting(self) -> Array:
         """By wait: it is for calls that only wait for an event, as an actor that serves as a barrier does."""
         profile = self.profile
-        if not any(wait.tasks for wait in profile.columns.waits):
+        if not (self._holds_callers.any() and any(wait.tasks for wait in profile.columns.waits)):
             return np.zeros(len(profile.columns.waits), bool)
         rows, micros = profile.columns.rows, profile.columns.rows.micros
         is_parked = (
