@@ -36,6 +36,7 @@ from rayflame_workers.protocol import SLOT_SECONDS
 MOST_UNPRUNED_FRAMES = 200_000  # in all distinct stacks together
 MOST_LISTED_SUBTASKS = 20_000
 _MIN_SHARE = 0.001
+_Packed = tuple[str, str]  # numpy's name for the type, and the numbers
 _ATTEMPT_FIELDS = ("task_id", "number", "pid", "outcome", "explanation", "diagnostics", "started", "ended")
 
 
@@ -59,13 +60,13 @@ def _parts(profile: ProfileData, may_prune: bool, outline: Outline | None = None
     is_pruned = may_prune and size > MOST_UNPRUNED_FRAMES
     named = {each.frame for each in findings} | {stop.frame.name for stop in wait_graph(profile).boxes}
 
-    def stacks(view: Recount, ray_frames: bool = False) -> str:
+    def stacks(view: Recount, ray_frames: bool = False) -> _Packed:
         made = Stacks.of([view.stacks.path(stack, ray_frames) for stack in range(len(view.stacks.stacks))])
         if is_pruned and len(made.steps):
             made = Pruner(profile, view, _MIN_SHARE, named, mark=len(table.locations))(made)
         return _packed(made.with_lengths())
 
-    def rows(view: str, columns: Columns) -> dict[str, str]:
+    def rows(view: str, columns: Columns) -> dict[str, _Packed]:
         columns = replace(columns, rows=columns.rows._replace(wait=waits[columns.rows.wait]))
         packed = _rows(outline.added_up(columns) if outline else columns)
         return dict(zip((f"{view}_rows", f"{view}_edges"), packed, strict=True))
@@ -93,7 +94,7 @@ def _parts(profile: ProfileData, may_prune: bool, outline: Outline | None = None
         "wait_names": list(wait_names),
         "frames": [(frame.name, *frame) for frame in frames],
         "nodes": [_node(node) for node in profile.nodes.values()],
-        "vertices": [_vertex(key, vertex, nodes, outline) for key, vertex in profile.vertices.items()],
+        "vertices": _deflated(_json([_vertex(*each, nodes, outline) for each in profile.vertices.items()])),
         "packed": {
             "locations": _packed([*table.locations, *[(len(table.frames), 0)] * is_pruned]),
             "whole_stacks": stacks(full, ray_frames=True),
@@ -103,7 +104,7 @@ def _parts(profile: ProfileData, may_prune: bool, outline: Outline | None = None
             **rows("critical", critical.columns),
             **rows("memory", profile.derived(Growth).recount.columns),
             "track_nodes": _packed([nodes[track.node_id] for track in tracks]),
-            "track_usage": _packed(profile.columns.times, "<f4"),
+            "track_usage": _packed(profile.columns.times, "float32"),
         },
         "node_ids": list(nodes),
     }
@@ -138,7 +139,7 @@ class _Indexes(dict[str, int]):
         return self.setdefault(name, len(self))
 
 
-def _rows(columns: Columns) -> tuple[str, str]:
+def _rows(columns: Columns) -> tuple[_Packed, _Packed]:
     """With where each track's begin. The page's numbers have 32 bits, so a long row goes in pieces."""
     stack, state, slot, wait, samples, micros = columns.rows
     pieces = (micros.astype(np.int64) >> 31) + 1
@@ -187,8 +188,14 @@ def _node(node: Node) -> dict[str, Any]:
     }
 
 
-def _packed(numbers: ArrayLike, kind: str = "<u4") -> str:
-    return b64encode(zlib.compress(np.asarray(numbers).astype(kind).tobytes(), 1)).decode()
+def _packed(numbers: ArrayLike, kind: str | None = None) -> _Packed:
+    """Without a `kind`, as the narrowest whole numbers that hold them."""
+    values = np.asarray(numbers, kind) if kind else narrow(np.asarray(numbers).astype(np.uint32))
+    return values.dtype.name, _deflated(values.astype(values.dtype.newbyteorder("<")).tobytes())
+
+
+def _deflated(data: bytes) -> str:
+    return b64encode(zlib.compress(data, 1)).decode()
 
 
 def _json(value: object) -> bytes:

@@ -7,6 +7,7 @@ import { isDark } from "./theme.js";
 export const ROW_PIXELS = 22;
 const NARROWEST_PIXELS = 3;
 const ROUND_FROM_PIXELS = 8;
+const CORNER_PIXELS = 3;
 const PADDING_PIXELS = 6;
 const INK = "#15181e"; // boxes are light in both themes, unless they are faded
 const LIGHT = { text: "#1b1f27", crowd: "#d5d9e0", found: "#e8590c" };
@@ -21,8 +22,10 @@ export function layOut(zoom, width) {
     const next = [];
     for (const box of rows[depth]) {
       let left = box.left;
-      for (const [at, branch] of (box.crowd ? [] : box.branch.children).entries()) {
-        const crowd = branch.size * scale < NARROWEST_PIXELS ? box.branch.children.slice(at) : null;
+      const children = box.crowd ? [] : box.branch.children;
+      for (let at = 0; at < children.length; at++) {
+        const branch = children[at];
+        const crowd = branch.size * scale < NARROWEST_PIXELS ? children.slice(at) : null;
         const size = crowd ? crowd.reduce((total, each) => total + each.size, 0) : branch.size;
         next.push({ branch, crowd, left, width: size * scale });
         left += size * scale;
@@ -45,6 +48,8 @@ export function paint(canvas, rows, top, { tree, zoom, frame, search }, focus) {
   pen.font = `12px ${getComputedStyle(canvas).fontFamily}`;
   pen.textBaseline = "middle";
   pen.strokeStyle = inks.text;
+  const colors = new Map(); // by frame
+  const colorOf = (frame) => colors.get(frame) ?? colors.set(frame, frameColor(frame)).get(frame);
   const end = Math.min(rows.length, Math.ceil((top + height) / ROW_PIXELS));
   for (let depth = Math.floor(top / ROW_PIXELS); depth < end; depth++) {
     const y = depth * ROW_PIXELS - Math.round(top);
@@ -56,7 +61,7 @@ export function paint(canvas, rows, top, { tree, zoom, frame, search }, focus) {
       const found = crowd ? search && crowd.some(search.isAtOrBelow) : search?.frames.has(branch.frame);
       const faded = search ? !found : depth < zoom.depth;
       pen.globalAlpha = faded ? 0.3 : 1;
-      pen.fillStyle = crowd ? inks[found ? "found" : "crowd"] : fillOf(tree, branch);
+      pen.fillStyle = crowd ? inks[found ? "found" : "crowd"] : fillOf(tree, branch, colorOf);
       if (wide > ROUND_FROM_PIXELS) shape(pen, x, y, wide, 0).fill();
       else pen.fillRect(x, y, wide, ROW_PIXELS - 1);
       if (!crowd && wide > 28) {
@@ -67,21 +72,22 @@ export function paint(canvas, rows, top, { tree, zoom, frame, search }, focus) {
       if (!focused && !members.some((each) => each.frame === frame)) continue;
       pen.globalAlpha = 1;
       pen.lineWidth = focused ? 2 : 1;
-      shape(pen, x, y, wide, pen.lineWidth / 2).stroke();
+      const inset = pen.lineWidth / 2;
+      if (wide > ROUND_FROM_PIXELS) shape(pen, x, y, wide, inset).stroke();
+      else pen.strokeRect(x + inset, y + inset, wide - 2 * inset, ROW_PIXELS - 1 - 2 * inset);
     }
   }
 }
 
-function fillOf({ weights, before }, branch) {
+function fillOf({ weights, before }, branch, colorOf) {
   return before
     ? changeColor(branch.micros / weights.total, branch.before / before.total)
-    : frameColor(branch.frame);
+    : colorOf(branch.frame);
 }
 
 function shape(pen, x, y, width, inset) {
   pen.beginPath();
-  const radius = width > ROUND_FROM_PIXELS ? 3 : 0;
-  pen.roundRect(x + inset, y + inset, width - 2 * inset, ROW_PIXELS - 1 - 2 * inset, radius);
+  pen.roundRect(x + inset, y + inset, width - 2 * inset, ROW_PIXELS - 1 - 2 * inset, CORNER_PIXELS);
   return pen;
 }
 

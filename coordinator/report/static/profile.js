@@ -6,11 +6,23 @@
 import { nodeNamer } from "./dashboard.js";
 
 export const ROW_WIDTH = 6;
+// Whole numbers are widened to one type, so that the loops over them stay fast.
+const TYPES = {
+  uint8: (bytes) => new Uint32Array(new Uint8Array(bytes)),
+  uint16: (bytes) => new Uint32Array(new Uint16Array(bytes)),
+  uint32: (bytes) => new Uint32Array(bytes),
+  float32: (bytes) => new Float32Array(bytes),
+};
 const OUTLIER_KINDS = ["straggler", "stuck", "memory_growth", "gpu_idle", "died"];
 
 export async function readProfile({ packed, ...data }) {
-  const unpack = async ([name, text]) => [name, await unpackNumbers(text)];
-  const numbers = Object.fromEntries(await Promise.all(Object.entries(packed).map(unpack)));
+  const unpack = async ([name, [type, text]]) => [name, TYPES[type](await unpacked(text).arrayBuffer())];
+  const [vertices, ...arrays] = await Promise.all([
+    unpacked(data.vertices).json(),
+    ...Object.entries(packed).map(unpack),
+  ]);
+  data.vertices = vertices;
+  const numbers = Object.fromEntries(arrays);
   const { locations, full_rows: rows } = numbers;
   const tracks = Array.from(numbers.track_nodes, (node, number) => ({ number, node }));
   const framesByName = new Map();
@@ -33,7 +45,7 @@ export async function readProfile({ packed, ...data }) {
     shownStacks: indexStacks(numbers.shown_stacks),
     subtasks: data.vertices.flatMap((vertex) => vertex.subtasks),
     tracks,
-    usage: new Float32Array(numbers.track_usage.buffer),
+    usage: numbers.track_usage,
     samples: countSamples(rows, data.views.full),
     nodeName: nodeNamer(data.nodes),
   };
@@ -54,12 +66,11 @@ export async function readProfile({ packed, ...data }) {
 /** The profile that has the rows of that view. Its `sampled` has those that were sampled. */
 export const viewed = (profile, view) => (["critical", "memory"].includes(view) ? profile[view] : profile);
 
-async function unpackNumbers(text) {
+function unpacked(text) {
   const characters = atob(text);
   const packed = new Uint8Array(characters.length);
   for (let at = 0; at < packed.length; at++) packed[at] = characters.charCodeAt(at);
-  const stream = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
-  return new Uint32Array(await new Response(stream).arrayBuffer());
+  return new Response(new Response(packed).body.pipeThrough(new DecompressionStream("deflate")));
 }
 
 function indexStacks(items) {

@@ -38,24 +38,37 @@ class Side {
   }
 }
 
+function sumAt(values, indexes) {
+  let sum = 0;
+  for (let at = 0; at < indexes.length; at++) sum += values[indexes[at]];
+  return sum;
+}
+
 class Branch {
   #children = null;
 
   /** `stacks` has a list for each of the `sides`. */
   constructor(sides, frame, parent, stacks) {
-    const depth = parent ? parent.depth + 1 : 0;
-    const [own, baseline] = sides;
-    let [micros, samples, self, before] = [0, 0, 0, 0];
-    for (const stack of stacks[0]) {
-      micros += own.weights.micros[stack];
-      samples += own.weights.samples[stack];
-      if (own.lengths[stack] === depth) self += own.weights.micros[stack];
-    }
-    for (const stack of stacks[1] ?? []) before += baseline.weights.micros[stack];
+    // One by one, since a zoom makes thousands, and `Object.assign` is several times slower.
+    this.sides = sides;
+    this.frame = frame;
+    this.parent = parent;
+    this.stacks = stacks;
+    this.depth = parent ? parent.depth + 1 : 0;
+    this.id = parent ? childId(parent.id, frame) : ROOT_ID;
+    const { weights } = sides[0];
+    const baseline = sides[1];
+    this.micros = sumAt(weights.micros, stacks[0]);
+    this.samples = sumAt(weights.samples, stacks[0]);
+    this.before = baseline ? sumAt(baseline.weights.micros, stacks[1]) : 0;
     // Widths go by both shares, so that code which has vanished since the baseline is seen as well.
-    const size = micros / own.weights.total + (baseline ? before / baseline.weights.total : 0);
-    const id = parent ? childId(parent.id, frame) : ROOT_ID;
-    Object.assign(this, { sides, frame, parent, stacks, depth, id, micros, samples, self, before, size });
+    this.size = this.micros / weights.total + (baseline ? this.before / baseline.weights.total : 0);
+  }
+
+  get self() {
+    const [{ weights, lengths }] = this.sides;
+    const ending = this.stacks[0].filter((stack) => lengths[stack] === this.depth);
+    return sumAt(weights.micros, ending);
   }
 
   /** Widest first. */
@@ -65,6 +78,12 @@ class Branch {
 
   #split() {
     const { sides, depth } = this;
+    // Most branches of a large tree have one stack, and pass it on.
+    if (sides.length === 1 && this.stacks[0].length === 1) {
+      const [side, stack] = [sides[0], this.stacks[0][0]];
+      const goesOn = side.lengths[stack] > depth;
+      return goesOn ? [new Branch(sides, side.frame(stack, depth + 1), this, this.stacks)] : [];
+    }
     const byFrame = new Map();
     sides.forEach((side, at) => {
       for (const stack of this.stacks[at]) {

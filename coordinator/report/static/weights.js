@@ -50,6 +50,7 @@ export function timeOf(profile, tracks, filter, chosen = null) {
 /** The name of a wait -> microseconds, in the stacks that are set in `chosen`. */
 export function waitTimes(profile, tracks, filter, chosen) {
   const times = new Map();
+  if (!profile.wait_names.some(Boolean)) return times;
   eachRow(profile, tracks, filter, (stack, micros, _samples, _state, _slot, wait) => {
     const name = profile.wait_names[wait];
     if (name && chosen[stack]) times.set(name, (times.get(name) ?? 0) + micros);
@@ -112,16 +113,19 @@ export function functionTimes({ items, starts, frameAt, micros }) {
 export function frameTimes(weights, frame) {
   const { items, starts, lineAt, micros, samples } = weights;
   const found = { self: 0, total: 0, samples: 0, lines: new Map(), stacks: new Uint8Array(starts.length) };
-  const isIt = (each) => each === frame;
-  starts.forEach((first, stack) => {
-    const at = innermost(weights, stack, isIt);
-    if (at < 0) return;
+  const isIt = Uint8Array.from(weights.frameAt, (each) => each === frame);
+  for (let stack = 0; stack < starts.length; stack++) {
+    const first = starts[stack];
+    const last = first + items[first - 1] - 1;
+    let at = last;
+    while (at >= first && !isIt[items[at]]) at--;
+    if (at < first) continue;
     found.stacks[stack] = 1;
     found.total += micros[stack];
     found.samples += samples[stack];
-    if (at === first + items[first - 1] - 1) found.self += micros[stack];
+    if (at === last) found.self += micros[stack];
     addLine(found.lines, lineAt[items[at]], micros[stack]);
-  });
+  }
   return found;
 }
 
