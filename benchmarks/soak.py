@@ -27,10 +27,10 @@ from benchmarks.report import Report
 from benchmarks.watch.cluster import Tape
 from coordinator.head.history.database import Database
 from coordinator.head.history.store import Store, decoded
-from tests.support.clusters import add_node, assert_nothing_pending, local_cluster, on, stats, wait_for
+from tests.support.clusters import add_node, assert_nothing_pending, local_cluster, on, stats
 from tests.support.faults import own_actors, own_process
 from tests.support.http import Client
-from tests.support.jobs import Gate, rest
+from tests.support.jobs import Gate, rest, wait_for
 from tests.support.stretches import totals
 
 DEADLINE_SECONDS = 40

@@ -10,8 +10,9 @@ import psutil
 import ray
 
 from benchmarks import accuracy, programs
-from tests.support.clusters import free_port, wait_for
+from tests.support.clusters import free_port
 from tests.support.faults import state
+from tests.support.jobs import wait_for
 
 WORKERS = 8
 BRIEF_SECONDS = 0.02

@@ -18,7 +18,8 @@ import requests
 
 from benchmarks.casebook.case import Case
 from tests.support import faults
-from tests.support.clusters import free_port, wait_for
+from tests.support.clusters import free_port
+from tests.support.jobs import wait_for
 
 START_SECONDS = 180
 

@@ -20,8 +20,9 @@ import ray
 
 from benchmarks.report import Report
 from benchmarks.scale import simulation
-from tests.support.clusters import ROOT, local_cluster, wait_for
+from tests.support.clusters import ROOT, local_cluster
 from tests.support.faults import state
+from tests.support.jobs import wait_for
 from tests.support.simulated import gcs
 
 RELEASED = "de36419"

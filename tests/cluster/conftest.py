@@ -8,8 +8,9 @@ import pytest
 import coordinator
 from rayflame_workers.protocol import NAMESPACE
 from tests.support import faults
-from tests.support.clusters import assert_nothing_pending, local_cluster, wait_for
+from tests.support.clusters import assert_nothing_pending, local_cluster
 from tests.support.http import Client
+from tests.support.jobs import wait_for
 
 
 @pytest.fixture(scope="package")

@@ -15,17 +15,9 @@ import ray
 import coordinator
 from coordinator.remote.calls import CoordinatorCalls
 from coordinator.report import queries
-from tests.support.clusters import add_node, on, wait_for
-from tests.support.jobs import burn, rest, spin
+from tests.support.clusters import add_node, on
+from tests.support.jobs import burn, left, rest, right, spin, wait_for
 from tests.support.trees import samples_in, share
-
-
-def left(work, *arguments):
-    work(*arguments)
-
-
-def right(work, *arguments):
-    work(*arguments)
 
 
 def only_subtask(profile, vertex):

@@ -12,7 +12,8 @@ from click.testing import CliRunner
 import coordinator
 from coordinator.cli import main
 from tests.cluster.test_main_job import start_shards
-from tests.support.clusters import stats, wait_for
+from tests.support.clusters import stats
+from tests.support.jobs import wait_for
 
 COMMAND = [sys.executable, "-m", "coordinator"]
 INSTALLED = [sys.executable, "-c", "from rayflame_workers.launcher import main; main()"]

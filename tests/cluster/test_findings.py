@@ -12,8 +12,8 @@ import pytest
 import ray
 
 import coordinator
-from tests.support.clusters import on, wait_for
-from tests.support.jobs import burn, rest, spin
+from tests.support.clusters import on
+from tests.support.jobs import burn, rest, spin, wait_for
 
 RANKS = 8
 

@@ -3,8 +3,8 @@
 import ray
 
 import coordinator
-from tests.support.clusters import on, wait_for
-from tests.support.jobs import rest
+from tests.support.clusters import on
+from tests.support.jobs import rest, wait_for
 
 
 @ray.remote(**on(1))

@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 import coordinator
 from tests.cluster.test_main_job import start_shards
 from tests.support.browser import launch, open_page
-from tests.support.clusters import stats, wait_for
-from tests.support.jobs import rest
+from tests.support.clusters import stats
+from tests.support.jobs import rest, wait_for
 
 
 def test_python_the_trigger_route_flinks_route_and_a_browser_get_the_same_profile(http, gate):

@@ -5,8 +5,7 @@ import threading
 import time
 
 import coordinator
-from tests.support.clusters import wait_for
-from tests.support.jobs import burn, rest
+from tests.support.jobs import burn, rest, wait_for
 from tests.support.trees import samples_in, share
 
 

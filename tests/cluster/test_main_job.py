@@ -7,8 +7,8 @@ import pytest
 import ray
 
 import coordinator
-from tests.support.clusters import on, stats, wait_for
-from tests.support.jobs import burn, rest, spin
+from tests.support.clusters import on, stats
+from tests.support.jobs import burn, rest, spin, wait_for
 from tests.support.trees import function_of, paths, samples_in, share
 
 

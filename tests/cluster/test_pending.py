@@ -5,8 +5,7 @@ from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 import coordinator
-from tests.support.clusters import wait_for
-from tests.support.jobs import rest
+from tests.support.jobs import rest, wait_for
 
 HALF = {"num_cpus": 0, "resources": {"node1": 50}}
 

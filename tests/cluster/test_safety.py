@@ -15,9 +15,9 @@ import coordinator
 from coordinator.profile import file_format
 from coordinator.request.limits import MAX_BODY_BYTES
 from coordinator.web.server import make_app
-from tests.support.clusters import ROOT, TOKEN, wait_for
+from tests.support.clusters import ROOT, TOKEN
 from tests.support.http import Client
-from tests.support.jobs import rest
+from tests.support.jobs import rest, wait_for
 
 ROUTES = [(route.method, route.resource.canonical) for route in make_app(None).router.routes()]
 OPEN = {"/", "/static/{name}", "/api/login", "/dashboard/", "/dashboard/flame"}

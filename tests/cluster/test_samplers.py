@@ -11,8 +11,8 @@ import psutil
 import ray
 
 import coordinator
-from tests.support.clusters import on, wait_for
-from tests.support.jobs import rest
+from tests.support.clusters import on
+from tests.support.jobs import rest, wait_for
 from tests.support.trees import function_of, paths, samples_in, share
 
 # A thread can have only one tracer, so py-spy fails on a process that this debugger holds.

@@ -7,8 +7,8 @@ import sys
 import ray
 
 import coordinator
-from tests.support.clusters import on, wait_for
-from tests.support.jobs import rest
+from tests.support.clusters import on
+from tests.support.jobs import rest, wait_for
 
 GRADER = """
 import os, sys, time

@@ -12,7 +12,8 @@ from aiohttp import web
 
 import coordinator
 from tests.support import faults
-from tests.support.clusters import on, wait_for
+from tests.support.clusters import on
+from tests.support.jobs import wait_for
 from tests.support.serving import serving
 
 SECRET = "T0K3N"

@@ -16,10 +16,10 @@ from ray.util.state import list_actors, list_tasks
 
 import coordinator
 from tests.support.browser import browser, page  # noqa: F401
-from tests.support.clusters import TOKEN, free_port, local_cluster, wait_for
+from tests.support.clusters import TOKEN, free_port, local_cluster
 from tests.support.faults import own_process
 from tests.support.http import Client
-from tests.support.jobs import Gate, spin
+from tests.support.jobs import Gate, spin, wait_for
 
 
 @ray.remote

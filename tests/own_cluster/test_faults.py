@@ -19,10 +19,10 @@ import coordinator
 from coordinator.client.service import decode
 from coordinator.remote.calls import CoordinatorCalls
 from coordinator.report import queries
-from tests.support.clusters import add_node, assert_nothing_pending, local_cluster, on, stats, wait_for
+from tests.support.clusters import add_node, assert_nothing_pending, local_cluster, on, stats
 from tests.support.faults import drain, is_gone, kill_actor, own_actors, own_process, state
 from tests.support.http import Client
-from tests.support.jobs import rest
+from tests.support.jobs import rest, wait_for
 
 
 @pytest.fixture(scope="module")

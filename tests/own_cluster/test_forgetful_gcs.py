@@ -9,9 +9,9 @@ from ray.job_submission import JobSubmissionClient
 
 import coordinator
 from coordinator.cli import main
-from tests.support.clusters import free_port, local_cluster, wait_for
+from tests.support.clusters import free_port, local_cluster
 from tests.support.http import Client
-from tests.support.jobs import Gate
+from tests.support.jobs import Gate, wait_for
 
 SUBMISSION = "Nightly@{2}"
 SCRIPT = """

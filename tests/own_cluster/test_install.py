@@ -64,9 +64,30 @@ def use_from_another_terminal(command, environment, page):  # noqa: F811
     expect(page.get_by_role("button", name="Profile shard")).to_be_visible()
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_the_demo_runs_beside_a_users_own_workers_module(tmp_path, page, kind):  # noqa: F811
-    python = install(tmp_path, kind)
+@pytest.fixture(scope="module")
+def from_a_wheel(tmp_path_factory):
+    return install(tmp_path_factory.mktemp("wheel"), "wheel")
+
+
+def installed_files(python):
+    (packages,) = python.parents[1].glob("lib/python*/site-packages")
+    own = [path for name in ("coordinator", "rayflame_workers") for path in (packages / name).rglob("*")]
+    own += packages.glob("rayflame*.dist-info/entry_points.txt")
+    return {
+        path.relative_to(packages): path.read_bytes()
+        for path in own
+        if path.is_file() and path.suffix != ".pyc"
+    }
+
+
+def test_an_install_from_git_is_that_from_a_wheel(tmp_path, from_a_wheel):
+    files = installed_files(install(tmp_path, "git"))
+    assert files == installed_files(from_a_wheel)
+    assert {"main.js", "agent.py", "entry_points.txt"} <= {path.name for path in files}
+
+
+def test_the_demo_runs_beside_a_users_own_workers_module(tmp_path, page, from_a_wheel):  # noqa: F811
+    python = from_a_wheel
     assert subprocess.run([python, "-I", "-c", "import workers"], capture_output=True).returncode == 1
     (tmp_path / "workers.py").write_text("raise SystemExit('the wrong workers')")
 
@@ -90,8 +111,7 @@ def test_the_demo_runs_beside_a_users_own_workers_module(tmp_path, page, kind): 
             page.goto(re.search(r"Flame graphs: +(\S+)", printed)[1])
             expect(page.get_by_text(re.compile("repair_record")).first).to_be_visible()
             expect(page.locator("canvas").first).to_be_visible()
-            if kind == "wheel":
-                use_from_another_terminal(python.with_name("rayflame"), environment, page)
+            use_from_another_terminal(python.with_name("rayflame"), environment, page)
         finally:
             demo.send_signal(signal.SIGTERM)
 

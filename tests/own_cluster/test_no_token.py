@@ -8,9 +8,9 @@ import pytest
 import ray
 
 import coordinator
-from tests.support.clusters import ROOT, local_cluster, wait_for
+from tests.support.clusters import ROOT, local_cluster
 from tests.support.http import Client
-from tests.support.jobs import Gate, rest
+from tests.support.jobs import Gate, rest, wait_for
 
 
 def test_without_a_token(tmp_path):

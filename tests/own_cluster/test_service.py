@@ -12,9 +12,9 @@ import ray
 
 import coordinator
 from coordinator.remote import launch, settings
-from tests.support.clusters import local_cluster, stats, wait_for
+from tests.support.clusters import local_cluster, stats
 from tests.support.http import Client
-from tests.support.jobs import rest
+from tests.support.jobs import rest, wait_for
 
 SERVE = [sys.executable, "-m", "coordinator", "serve", "--port", "0", "--json", "--address"]
 

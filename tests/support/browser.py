@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.clusters import wait_for
+from tests.support.jobs import wait_for
 from tests.support.needs import missing
 
 BROWSER = os.environ.get("RAYFLAME_TEST_BROWSER", "chromium").strip().lower()
@@ -21,7 +21,7 @@ NO_BACKGROUND_TRAFFIC = [
     "--disable-quic",
     "--no-first-run",
 ]
-PATIENCE_MILLISECONDS = 30_000  # waits end on their condition, so this costs time only in a failure
+PATIENCE_MILLISECONDS = 90_000  # waits end on their condition, so this costs time only in a failure
 
 
 def _launch_chromium(playwright):

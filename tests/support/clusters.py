@@ -3,7 +3,6 @@
 import os
 import socket
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -13,6 +12,7 @@ from ray.cluster_utils import Cluster
 
 import coordinator
 from coordinator.cli.demo.loopback import loopback_environment
+from tests.support.jobs import wait_for
 
 ROOT = Path(__file__).parents[2]
 TOKEN = "0123456789abcdef" * 4
@@ -77,15 +77,6 @@ def add_node(cluster, resource, cpus=8, **options):
 def on(node):
     """Options that place a task or an actor on a node of `local_cluster`."""
     return {"resources": {f"node{node}": 1}, "num_cpus": 0}
-
-
-def wait_for(condition, seconds=60):
-    """Returns the condition's first true value."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"{condition} did not come true in {seconds} s"
-        time.sleep(0.05)
-    return value
 
 
 def stats():

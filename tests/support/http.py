@@ -2,7 +2,8 @@
 
 import requests
 
-from tests.support.clusters import TOKEN, wait_for
+from tests.support.clusters import TOKEN
+from tests.support.jobs import wait_for
 
 
 class Client:

@@ -1,10 +1,20 @@
-"""Pieces of jobs that reach a known state, say so, and stay there until the test ends."""
+"""Pieces of jobs that reach a known state, say so, and stay there until the test ends.
+
+Hundreds of workers import this, so it imports next to nothing.
+"""
 
 import time
 import uuid
 from pathlib import Path
 
-from tests.support.clusters import wait_for
+
+def wait_for(condition, seconds=60):
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"{condition} did not come true in {seconds} s"
+        time.sleep(0.05)
+    return value
 
 
 class Gate:
@@ -43,3 +53,11 @@ def rest(gate):
     gate.arrive()
     while not gate.is_open():
         time.sleep(0.2)
+
+
+def left(work, *arguments):
+    work(*arguments)
+
+
+def right(work, *arguments):
+    work(*arguments)

@@ -5,8 +5,7 @@ from collections import Counter
 
 import ray
 
-from tests.support.clusters import wait_for
-from tests.support.jobs import rest
+from tests.support.jobs import rest, wait_for
 
 
 @ray.remote(num_cpus=0)
