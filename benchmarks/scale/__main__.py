@@ -1,6 +1,6 @@
 """From the end of a window to its findings, on 100 and on 1,000 simulated nodes.
 
-    python -m benchmarks.scale [small] [large] [waits] [long] [released] [gcs]
+    python -m benchmarks.scale [small] [large] [waits] [long] [released] [layer] [gcs]
 
 With no part named, all run but `gcs`, which times a real GCS for the simulated one to imitate.
 """
@@ -19,14 +19,14 @@ import psutil
 import ray
 
 from benchmarks.report import Report
-from benchmarks.scale import simulation
+from benchmarks.scale import layer, simulation
 from tests.support.clusters import ROOT, local_cluster
 from tests.support.faults import state
 from tests.support.jobs import wait_for
 from tests.support.simulated import gcs
 
 RELEASED = "de36419"
-PARTS = ("small", "large", "waits", "long", "released")
+PARTS = ("small", "large", "waits", "long", "released", "layer")
 
 
 def run(gcs_address: str, nodes: int, window: float = 5, waiting: bool = False, code: Path = ROOT) -> dict:
@@ -110,7 +110,9 @@ def main(parts: list[str]) -> int:
         with simulation.serving_gcs(100) as address:
             runs["small"] = run(address, 100)
         show(report, "100 nodes", runs["small"])
-    if set(parts) - {"small", "gcs"}:
+    if "layer" in parts:
+        layer.measure(report)
+    if set(parts) - {"small", "layer", "gcs"}:
         with simulation.serving_gcs(1000) as address:
             if "released" in parts:
                 runs["released"] = run_released(address, 1000)
