@@ -27,6 +27,7 @@ from coordinator.profile.bounds import (
     useful_bucket,
     without_lost_tasks,
 )
+from coordinator.profile.columns import Columns
 from coordinator.profile.interner import OTHER_STACKS, Interner
 from coordinator.profile.model import Node, ProfileData
 from coordinator.profile.segment import Segment, fuse, seal
@@ -150,19 +151,23 @@ class Merger:
         bounds = self._bounds
         running, keep = frozenset().union(*self.running.values()), bounds.tracks // 2
         # Weighing the tracks is dear, and in a wide round nearly all of them still run.
-        tracks = set(chain.from_iterable(each.tracks for each in self._segments))
-        ended = sum(not still_runs(each, running) for each in tracks)
+        tracks = {id(track): track for segment in self._segments for track in segment.tracks}
+        ended = sum(not still_runs(each, running) for each in tracks.values())
         remainders, lost = fold_smallest(self._segments if ended > keep else (), running, keep)
         if remainders:
             message = "To bound memory, the smallest subtasks and calls are folded into remainders."
             self.note(Problem("subtasks_folded", message + " Totals are exact."))
-        segments = self._by_node(self._segments, remainders)
+        segments = self._segments
         if remainders or self._size.awaited > bounds.awaited:
-            segments = self._by_node(self._blurred(segments), {})
-        if segments and (rows := sum(each.columns.rows.size for each in segments)) > bounds.rows // 2:
-            largest = max((each.columns for each in segments), key=lambda columns: columns.rows.size)
-            slots = useful_bucket(largest, slots, elapsed_slots, bounds.rows / 2 / rows)
-        if remainders or slots * SLOT_SECONDS > self.head.bucket_seconds:
+            segments = self._blurred(self._by_node(segments, remainders))
+        if (rows := self._size.rows) > bounds.rows // 2:
+            slots = useful_bucket(self._largest_node(segments), slots, elapsed_slots, bounds.rows / 2 / rows)
+        is_coarser = slots * SLOT_SECONDS > self.head.bucket_seconds
+        if segments is self._segments and not is_coarser:  # nothing would get smaller
+            self._tidy_at = self._limits()
+            return
+        segments = self._by_node(segments, {})
+        if remainders or is_coarser:
             segments = [each._replace(columns=each.columns.compacted(slots)) for each in segments]
         segments = [each._replace(gauges=each.gauges.compacted(slots)) for each in segments]
         with self._lock:
@@ -172,6 +177,13 @@ class Merger:
         for segment in segments:
             self._count(segment)
         self._tidy_at = self._limits()
+
+    def _largest_node(self, segments: Sequence[Segment]) -> Columns:
+        rows: Counter[str] = Counter()
+        for segment in segments:
+            rows[segment.node_id] += segment.columns.rows.size
+        [(node_id, _)] = rows.most_common(1)
+        return self._by_node((each for each in segments if each.node_id == node_id), {})[0].columns
 
     def _by_node(self, segments: Iterable[Segment], remainders: Mapping[TrackId, TrackId]) -> list[Segment]:
         by_node: dict[str, list[Segment]] = defaultdict(list)

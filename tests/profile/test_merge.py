@@ -73,6 +73,15 @@ def test_a_long_recording_is_bounded_and_its_totals_are_exact(seed):
     assert (len(node.usage), sum(stretch.seconds for stretch in node.usage)) == (8, 120)
 
 
+def test_samples_that_cannot_be_made_smaller_are_not_copied():
+    merged = merger(Bounds(rows=20, grace_seconds=0))
+    for n in range(20):
+        rows = [row(trace(f"f{n}", f"g{each}"), slot=n) for each in range(5)]
+        merged.add(batch(track(task(0), *rows), usage=node_usage(n / 2 + 0.5, 0.5)))
+    snapshot = merged.snapshot()
+    assert (len(snapshot.segments), snapshot.head.bucket_seconds, merged.last()().samples) == (20, 0.5, 100)
+
+
 def test_a_running_attempt_is_never_folded():
     tracks = [track(task(n), row(trace("f"), n + 1)) for n in range(10)]
     merged = profile(
