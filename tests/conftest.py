@@ -26,19 +26,29 @@ TESTS = Path(__file__).parent
 LOGIC = {TESTS / name for name in ("findings", "head", "profile", "report", "request")}
 # These start no cluster, and nothing that they check depends on how fast they run.
 PATIENT = {*LOGIC, TESTS / "report" / "page", TESTS / "report" / "exports"}
-# These only start and stop things, and so can best spare the time that a browser beside them takes.
-FIRST = [
-    TESTS / "own_cluster" / f"test_{name}.py"
-    for name in ("service", "own_actors", "setting", "no_token", "forgetful_gcs", "dashboard")
-]
+# These need a fair share of a core, and get it beside the first cluster.
+BRIEF = {TESTS / "workers" / name for name in ("attribution", "attribution/waits", "cpython", "sampling")}
+RACES = ("test_stacks.py", "test_generators.py")  # the reader against a target that has a core of its own
+LAST = {"test_many_tasks.py": 3, "test_out_of_memory.py": 4}
+
+
+def is_beside(item):
+    return item.path.parent in PATIENT | BRIEF and item.path.name not in RACES
+
+
+def turn(item):
+    """Tests with their own clusters come first, since they mind the second process least."""
+    if is_beside(item):
+        return item.path.parent in PATIENT
+    return LAST.get(item.path.name, {"own_cluster": 0, "cluster": 2}.get(item.path.parent.name, 5))
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The whole suite runs in two processes: one has the patient tests, and one a real thing at a time."""
-    items.sort(key=lambda item: (item.path not in FIRST, item.path.parent.name not in ("page", "exports")))
+    """The whole suite runs in two processes. One has all the clusters, one at a time."""
+    items.sort(key=turn)
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("patient" if item.path.parent in PATIENT else "real"))
+        item.add_marker(pytest.mark.xdist_group("beside" if is_beside(item) else "main"))
         if item.path.parent in LOGIC:
             item.add_marker("logic")
     # Or each worker would import the test's module, and with it pytest and all of rayflame.
@@ -48,8 +58,11 @@ def pytest_collection_modifyitems(items):
 
 def pytest_runtest_setup(item):
     """Beside a cluster, patient tests take only idle time. Ray's workers have a low priority themselves."""
-    is_beside = item.config.getoption("loadgroup", False) and item.path.parent in PATIENT
-    if is_beside and hasattr(os, "SCHED_IDLE"):
+    if (
+        item.config.getoption("loadgroup", False)
+        and item.path.parent in PATIENT
+        and hasattr(os, "SCHED_IDLE")
+    ):
         os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 

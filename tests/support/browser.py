@@ -4,9 +4,10 @@ import functools
 import os
 import shutil
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.support.jobs import wait_for
@@ -59,7 +60,17 @@ def launch():
     expect.set_options(timeout=PATIENCE_MILLISECONDS)
     start = {"chromium": _launch_chromium, "firefox": _launch_firefox}[BROWSER]
     with sync_playwright() as playwright, start(playwright) as launched:
+        _keep_idle()
         yield launched
+
+
+def _keep_idle():
+    """Linux shares the cores between sessions first, and a browser starts one of its own."""
+    if hasattr(os, "SCHED_IDLE") and os.sched_getscheduler(0) == os.SCHED_IDLE:
+        for child in psutil.Process().children(recursive=True):
+            with suppress(OSError):
+                if os.getsid(child.pid) == child.pid:
+                    Path(f"/proc/{child.pid}/autogroup").write_text("19")
 
 
 @contextmanager
