@@ -1,12 +1,14 @@
 """The whole head against simulated agents that fail, and under a load of its own."""
 
 import asyncio
+import json
 import random
 from functools import partial
 
 import pytest
 
 from coordinator.client.service import decode
+from coordinator.head.rounds import heap
 from coordinator.report import queries
 from coordinator.request.messages import ProfileCluster, ProfileTask
 from tests.head.scenes import attempts, causes, samples
@@ -141,6 +143,18 @@ async def test_reading_holds_up_neither_merging_nor_leases(world):
     profile = decode(await world.head.result(profile_id))
     assert (samples(profile, *tasks), causes(profile)) == ([1200] * 3, []) and kept_its_agents(world)
     await reads
+
+
+async def test_a_reader_loses_no_sample_while_a_large_round_is_concluded(world, monkeypatch):
+    trims = []
+    monkeypatch.setattr(heap, "LARGE_SAMPLES", 0)
+    monkeypatch.setattr(heap, "_TRIM", lambda _: trims.append(world.loop.block(1)))
+    everywhere(world)
+    profile_id, totals = await world.head.begin(ProfileCluster()), []
+    while world.now < 10:
+        totals.append(json.loads(await world.head.query(profile_id, partial(queries.tree)))["value"])
+        await asyncio.sleep(0.2)
+    assert (totals, totals[-1], len(trims)) == (sorted(totals), 300, 2)
 
 
 async def test_no_raylet_is_asked_once_the_window_has_closed(world):

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from cachetools import LRUCache
 
 from coordinator.head.history.folder import PROFILE_ID, History, failed_status
+from coordinator.head.rounds import heap
 from coordinator.head.rounds.runner import Runner
 from coordinator.head.rounds.workshop import Workshop
 from coordinator.head.targets.plan import Plan
@@ -178,6 +179,7 @@ class Library:
                 self._shop.book.finish(round_)
             if not round_.plan.dump:
                 recent = self._remember(round_.id, profile, runner.intake.merger.samples)
+                await heap.trim_after(recent.status["samples"])
                 if recent.status["samples"] > _LARGE_SAMPLES:
                     await self._let_readers_go_first(self.flights[round_.id])
                 await asyncio.to_thread(self._store, profile)

@@ -28,7 +28,6 @@ from rayflame_workers.ray_private.records import NodeRecord
 SETTLE_SECONDS = 2.0  # records trail the facts by about a second
 _POLL_SECONDS = 0.2
 _QUICK_LOOKUPS = 32
-_LARGE_SAMPLES = 1_000_000
 
 
 class Conclusion:
@@ -74,17 +73,10 @@ class Conclusion:
 
     async def draw(self, gaps: Mapping[str, Gap], nodes: Mapping[str, NodeRecord]) -> ProfileData:
         """`nodes` are as they were last seen."""
-        await self._trim_if_large()
-        profile = await self._draw(gaps, nodes)
-        self._intake.release()
-        self._logbook.running = {}
-        await self._trim_if_large()
-        return profile
-
-    async def _draw(self, gaps: Mapping[str, Gap], nodes: Mapping[str, NodeRecord]) -> ProfileData:
         shop, merger = self._shop, self._intake.merger
         # In the merge thread, so that it comes after the batch of a stream that was given up.
         assemble = await asyncio.get_running_loop().run_in_executor(shop.merge_thread, merger.last)
+        await heap.trim_after(merger.samples)
         profile = await asyncio.to_thread(self._build, assemble)
         profile.is_recording = self._round.plan.max is None
         # Samples tell of a task's arrival before Ray's records do.
@@ -115,11 +107,9 @@ class Conclusion:
             merger.note(problem)
         profile.problems = merger.problems()
         await asyncio.to_thread(self._assign_indexes, profile, ended)
+        self._intake.release()
+        self._logbook.running = {}
         return profile
-
-    async def _trim_if_large(self) -> None:
-        if self._intake.merger.samples > _LARGE_SAMPLES:
-            await asyncio.to_thread(heap.trim)
 
     def _read_once(self, key: str, read: Callable[[], None]) -> None:
         def quietly() -> None:
