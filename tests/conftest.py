@@ -29,6 +29,7 @@ PATIENT = {*LOGIC, TESTS / "report" / "page", TESTS / "report" / "exports"}
 # These need a fair share of a core, and get it beside the first cluster.
 BRIEF = {TESTS / "workers" / name for name in ("attribution", "attribution/waits", "cpython", "sampling")}
 RACES = ("test_stacks.py", "test_generators.py")  # the reader against a target that has a core of its own
+# The one slows its cluster down, and the other needs the machine's memory to hold still.
 LAST = {"test_many_tasks.py": 3, "test_out_of_memory.py": 4}
 
 

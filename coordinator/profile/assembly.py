@@ -8,7 +8,7 @@ from dataclasses import replace
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from coordinator.profile.columns import Part, join, narrow
+from coordinator.profile.columns import join, narrow
 from coordinator.profile.model import Attempt, ProfileData, Subtask, Track, Vertex
 from coordinator.profile.segment import Segment, gauges_of
 from rayflame_workers.protocol import SLOT_SECONDS, TrackId, Work
@@ -47,7 +47,7 @@ class Assembly:
         """`folded` is the number of subtasks that each vertex's remainder stands for."""
         tracks, profile.vertices = self._tree.tracks, self._tree.keyed_vertices(folded)
         placed, self._placed, self._tree = self._placed, [], _Tree()
-        parts = [Part(each.columns, numbers, each.slots_after(profile.started)) for each, numbers in placed]
+        parts = [each.part(profile.started, numbers) for each, numbers in placed]
         columns = join(parts, len(tracks))
         if (slots := round(profile.bucket_seconds / SLOT_SECONDS)) > 1:
             slot = narrow(columns.rows.slot.astype(int) // slots * slots)

@@ -63,9 +63,8 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    rows: Rows = field(
-        default_factory=lambda: Rows.of(as_columns(()))
-    )  # those of track 0, then of track 1, ...
+    # Those of track 0, then of track 1, ...
+    rows: Rows = field(default_factory=lambda: Rows.of(as_columns(())))
     sizes: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # rows per track
     times: Array = field(default_factory=lambda: np.zeros((0, len(TIMES))))
     waits: Sequence[Wait] = (NO_WAIT,)

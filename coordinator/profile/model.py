@@ -203,7 +203,7 @@ class Owners:
         in_calls = [each.tracks for each in self.attempts]
         outside = [each.unattributed for _, _, each in self.subtasks]
         tracks = list(chain(*map(chain.from_iterable, (in_calls, outside))))
-        order = np.argsort(np.array([each.number for each in tracks], np.int64), kind="stable")
+        order = np.argsort(numbers_of(tracks), kind="stable")
         attempt, others = _whose(in_calls), _whose(outside)
         self.tracks: list[Track] = list(map(tracks.__getitem__, order.tolist()))
         self.attempt: Array = np.r_[attempt, np.full(len(others), -1)][order]

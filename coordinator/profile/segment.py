@@ -24,9 +24,9 @@ class Segment(NamedTuple):
         rows = self.columns.rows
         return int(rows.samples[rows.state & AWAITING == 0].sum())
 
-    def part(self, origin: float, number: Callable[[TrackId], int]) -> Part:
-        """For a join whose slot 0 is at `origin`."""
-        return Part(self.columns, list(map(number, self.tracks)), self.slots_after(origin))
+    def part(self, origin: float, numbers: Sequence[int]) -> Part:
+        """For a join whose slot 0 is at `origin`, and in which the tracks have these `numbers`."""
+        return Part(self.columns, numbers, self.slots_after(origin))
 
     def slots_after(self, origin: float) -> int:
         return round((self.start - origin) / SLOT_SECONDS)
@@ -48,7 +48,8 @@ def fuse(segments: Sequence[Segment], start: float, rename: Callable[[TrackId], 
     """One node's segments as one. Tracks that get the same name become one track."""
     numbers: dict[TrackId, int] = {}
     parts = [
-        each.part(start, lambda track: numbers.setdefault(rename(track), len(numbers))) for each in segments
+        each.part(start, [numbers.setdefault(rename(track), len(numbers)) for track in each.tracks])
+        for each in segments
     ]
     return Segment(
         segments[0].node_id, start, list(numbers), join(parts, len(numbers)), gauges_of(segments, start)

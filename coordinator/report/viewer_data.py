@@ -74,7 +74,6 @@ def _parts(profile: ProfileData, may_prune: bool, outline: Outline | None = None
     frames = [*table.frames, *[PRUNED_MARK] * is_pruned]
     links, nodes, wait_names = Links(profile), _Indexes(), _Indexes({"": 0})
     waits = narrow([wait_names[end_of(wait)] for wait in profile.columns.waits])
-    tracks = sorted(profile.tracks, key=lambda track: track.number)
     return {
         "id": profile.id,
         "title": profile.title,
@@ -103,7 +102,7 @@ def _parts(profile: ProfileData, may_prune: bool, outline: Outline | None = None
             **rows("full", full.columns),
             **rows("critical", critical.columns),
             **rows("memory", profile.derived(Growth).recount.columns),
-            "track_nodes": _packed([nodes[track.node_id] for track in tracks]),
+            "track_nodes": _packed([nodes[track.node_id] for track in profile.owners.tracks]),
             "track_usage": _packed(profile.columns.times, "float32"),
         },
         "node_ids": list(nodes),

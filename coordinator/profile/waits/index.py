@@ -97,8 +97,9 @@ class Index:
     def open_waits(self) -> set[int]:
         presence, last, before = self._presence, set[int](), set[int]()
         for _, rows in self._profile.columns.chunks():
+            steps = presence.step_of(rows)
             for back, seen in enumerate((last, before), 1):
-                seen.update(np.unique(rows.wait[presence.step_of(rows) == presence.steps - back]).tolist())
+                seen.update(np.unique(rows.wait[steps == presence.steps - back]).tolist())
         return last & before if presence.steps > 1 else last
 
     @cached_property

@@ -49,7 +49,7 @@ class Branch {
 
   /** `stacks` has a list for each of the `sides`. */
   constructor(sides, frame, parent, stacks) {
-    // One by one, since a zoom makes thousands, and `Object.assign` is several times slower.
+    // One by one, since a zoom makes thousands, and `Object.assign` needs a second object for each.
     this.sides = sides;
     this.frame = frame;
     this.parent = parent;

@@ -113,6 +113,7 @@ export function functionTimes({ items, starts, frameAt, micros }) {
 export function frameTimes(weights, frame) {
   const { items, starts, lineAt, micros, samples } = weights;
   const found = { self: 0, total: 0, samples: 0, lines: new Map(), stacks: new Uint8Array(starts.length) };
+  // As `innermost`, but without a call per step: the first zoom runs this before it is compiled.
   const isIt = Uint8Array.from(weights.frameAt, (each) => each === frame);
   for (let stack = 0; stack < starts.length; stack++) {
     const first = starts[stack];

@@ -1,6 +1,6 @@
 """Cuts a long protobuf message between its fields, so that each piece is a message of the same type.
 
-Parsed whole, a list of 100,000 tasks takes five times its size in memory, and keeps the GIL meanwhile.
+Parsed whole, a list of 100,000 tasks is all in memory at once, and its parsing keeps the GIL.
 """
 
 from __future__ import annotations
